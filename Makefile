@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test lint kafka lock
+
+demo: $(READY)
+	$(BIN)/driftchain demo
+
+test: $(READY)
+	$(BIN)/pytest
+
+# mypy cannot follow setuptools' package-dir, so it gets the installed layout as symlinks.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/types/driftchain
+	for layer in models streams service; do ln -sfn ../../../$$layer build/types/driftchain/$$layer; done
+	$(BIN)/mypy -p driftchain.models -p driftchain.streams -p driftchain.service
+	$(BIN)/python scripts/check_layers.py
+
+kafka: $(READY)
+	$(BIN)/python -m scripts.broker
+
+lock: $(READY)
+	$(BIN)/pip install -q uv
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock
+
+$(READY): pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c requirements.lock -e '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Joins the models to the streams."""

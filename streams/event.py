@@ -1,0 +1,47 @@
+"""What goes into the engine and what comes out of it, before any wire format."""
+
+from dataclasses import dataclass
+from typing import Final
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+Label = bool | int | float | str
+# A number, a text category or a missing value. Text that spells a number or a missing value is converted on reading.
+Cell = float | str | None
+
+EVENT: Final = 0
+LABEL: Final = 1
+# A flat record with an id and a label. It is a label message if the model knows none of its columns.
+EVENT_OR_LABEL: Final = 2
+
+
+class Event(msgspec.Struct, array_like=True, gc=False):
+    """An event or a label message. The journal stores these fields by position, so new ones go last."""
+
+    id: str | int
+    stream: str
+    time: float | None  # seconds since 1970, UTC
+    features: dict[str, Cell]
+    label: Label | None = None
+    kind: int = EVENT
+    names_stream: bool = True  # false where `stream` is only the default, so that a label joins on its id alone
+
+
+class Refusal(msgspec.Struct):
+    """Why a record, or one element of it, was not taken."""
+
+    code: str  # from a small fixed set, so that it can label a metric
+    reason: str  # in the user's terms
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The answers to a batch of events, one row each, in input order."""
+
+    positions: NDArray[np.int64]  # where each answered event stands in the batch
+    probabilities: NDArray[np.float64]  # rows by classes
+    known: NDArray[np.int64]  # how many of `classes` each row could know; 0 before any label
+    steps: NDArray[np.int64]
+    classes: list[Label]  # in order of arrival, each in its first spelling

@@ -1,0 +1,1 @@
+"""Kafka behind a small interface: input, output, state and ownership."""
