@@ -1,0 +1,1 @@
+"""Quality, drift and alarms, worked out from what the engine served and learned."""
