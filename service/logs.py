@@ -1,0 +1,46 @@
+"""Structured logs on standard error. Whatever a call passes as `extra` becomes a field."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+_STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        fields = {name: value for name, value in vars(record).items() if name not in _STANDARD_ATTRIBUTES}
+        trace = self.formatException(record.exc_info) if record.exc_info else None
+        if self._as_json:
+            head = {"time": time, "level": record.levelname.lower(), "logger": record.name}
+            tail = {"traceback": trace} if trace else {}
+            return json.dumps(fields | head | {"message": record.getMessage()} | tail, default=str)
+        # Quoting keeps a stream's name from forging a line or steering the terminal.
+        pairs = "".join(f" {name}={value!r}" for name, value in fields.items())
+        return f"{time} {record.levelname:<7} {record.getMessage()}{pairs}" + (f"\n{trace}" if trace else "")
+
+
+def configure_logging(level: str = "info", style: Literal["auto", "json", "text"] = "auto") -> None:
+    """`auto` writes text to a terminal and JSON Lines to anything else."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(as_json=style == "json" or (style == "auto" and not sys.stderr.isatty())))
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    # The client logs every retry of a connection; the worker says once what it is waiting for.
+    logging.getLogger("kafka").setLevel(logging.INFO if level.lower() == "debug" else logging.CRITICAL)
+
+
+def log_alarms(model: str, drift: Iterable[Mapping[str, Any]]) -> None:
+    """One line for each alarm and recovery among committed drift messages."""
+    for message in drift:
+        if message["kind"] != "step":
+            fields = {"model": model} | {name: message[name] for name in ("scope", "stream", "step", "episode")}
+            level = logging.WARNING if message["kind"] == "alarm" else logging.INFO
+            logging.getLogger("driftchain.drift").log(level, "drift %s", message["kind"], extra=fields)
