@@ -1,0 +1,163 @@
+"""A one-node Apache Kafka on 127.0.0.1, run from its jars. Needs Java 17 or newer, and Maven the first time."""
+
+import argparse
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+KAFKA_VERSION = "4.3.1"
+CLUSTER_ID = "ZHJpZnRjaGFpbi1sb2NhbA"
+# The quick compiler and the serial collector start sooner and leave the cores to the service.
+JAVA = ("java", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+POM = f"""<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>driftchain</groupId><artifactId>broker</artifactId><version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{KAFKA_VERSION}</version>
+    </dependency>
+    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
+  </dependencies>
+</project>
+"""
+
+
+class BrokerUnavailable(Exception):
+    """This machine cannot run a broker."""
+
+
+def kafka_jars() -> Path:
+    """The folder of Kafka's jars in the user's cache, fetched if it is not there."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "driftchain"
+    jars = cache / f"kafka-{KAFKA_VERSION}"
+    for needed in ("java",) if jars.is_dir() else ("java", "mvn"):
+        if not shutil.which(needed):
+            raise BrokerUnavailable(f"{needed} is not on PATH; a local Kafka needs Java 17 or newer and Maven")
+    if not jars.is_dir():
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as folder:
+            Path(folder, "pom.xml").write_text(POM)
+            command = "mvn -B -q dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory=libs"
+            maven = subprocess.run(command.split(), cwd=folder, capture_output=True, text=True)
+            if maven.returncode:
+                raise BrokerUnavailable(f"Maven could not fetch Kafka {KAFKA_VERSION}:\n{maven.stdout[-1000:]}")
+            if not jars.is_dir():  # another run may have been quicker
+                Path(folder, "libs").rename(jars)
+    return jars
+
+
+def unused_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class Broker:
+    """A broker that keeps its data in `folder`, so that it can be stopped and started again.
+
+    `listeners` adds ports by security protocol. `scram_users` are as Kafka's storage tool takes them.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        port: int | None = None,
+        properties: Mapping[str, object] | None = None,
+        listeners: Mapping[str, int] | None = None,
+        scram_users: Sequence[str] = (),
+    ) -> None:
+        self.port = port or unused_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.folder = folder
+        self.log = folder / "broker.log"
+        self._java = (*JAVA, "-cp", f"{kafka_jars()}/*")
+        self._config = folder / "server.properties"
+        self._scram_users = scram_users
+        self._process: subprocess.Popen[bytes] | None = None
+        controller = f"127.0.0.1:{unused_port()}"
+        ports = {"PLAINTEXT": self.port, **(listeners or {})}
+        addresses = [f"{protocol}://127.0.0.1:{number}" for protocol, number in ports.items()]
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": ",".join([*addresses, f"CONTROLLER://{controller}"]),
+            "listener.security.protocol.map": ",".join([*(f"{name}:{name}" for name in ports), "CONTROLLER:PLAINTEXT"]),
+            "log.dirs": folder / "data",
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            # After a kill, the broker must outwait its own old lease before it can register again.
+            "broker.session.timeout.ms": 4000,
+            "broker.heartbeat.interval.ms": 500,
+            **(properties or {}),
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        self._config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+
+    def start(self) -> None:
+        """Return once the broker takes requests."""
+        if not (self.folder / "data").exists():
+            users = [f"--add-scram={user}" for user in self._scram_users]
+            tool = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", str(self._config), *users]
+            formatting = subprocess.run([*self._java, *tool], capture_output=True, text=True)
+            if formatting.returncode:
+                raise BrokerUnavailable(f"Kafka could not format its storage:\n{formatting.stderr[-1000:]}")
+        with self.log.open("wb") as log:
+            self._process = subprocess.Popen([*self._java, "kafka.Kafka", self._config], stdout=log, stderr=log)
+        deadline = time.monotonic() + 180
+        while b"Kafka Server started" not in (output := self.log.read_bytes()):
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self.stop(signal.SIGKILL)
+                raise RuntimeError(f"Kafka did not start:\n{output[-2000:].decode(errors='replace')}")
+            time.sleep(0.1)
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
+        if self._process:
+            self._process.send_signal(how)
+            self._process.wait()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop(signal.SIGKILL)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, default=9092)
+    port = parser.parse_args().port
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        sys.exit(f"Cannot listen on 127.0.0.1:{port}: {os.strerror(error.errno or 0)}. Choose another with --port.")
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        tempfile.TemporaryDirectory(prefix="driftchain-kafka-") as folder,
+        Broker(Path(folder), port) as broker,
+    ):
+        print(f"Kafka {KAFKA_VERSION} is at {broker.address}. Ctrl-C stops it and deletes its data.", flush=True)
+        signal.pause()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BrokerUnavailable as error:
+        sys.exit(str(error))

@@ -1,0 +1,88 @@
+"""How to reach Kafka, and the names used on it. Importing this does not import the client."""
+
+import re
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+
+from driftchain.streams.spans import parse_duration
+
+OwnTopic = Literal["predictions", "drift", "rejected", "state", "history"]
+
+
+class KafkaSettings(BaseModel):
+    # A mistyped key may hold a password, so errors leave the input out.
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, coerce_numbers_to_str=True)
+
+    bootstrap_servers: str = Field("127.0.0.1:9092", description="Brokers to ask first: `host:port`, with commas.")
+    prefix: str = Field(
+        "driftchain",
+        pattern=r"^[A-Za-z0-9._-]{1,100}$",
+        description="Begins every topic, group and transactional id, so that deployments can share a cluster.",
+    )
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = Field(
+        "PLAINTEXT", description="Whether to use TLS, SASL or both."
+    )
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
+        None, description="How to log in. Needs a SASL protocol, a username and a password."
+    )
+    sasl_username: str | None = Field(None, description="The SASL user.")
+    sasl_password: SecretStr | None = Field(None, description="The SASL password.")
+    ssl_cafile: Path | None = Field(None, description="PEM authorities to trust; the system's if not set.")
+    ssl_certfile: Path | None = Field(None, description="A PEM client certificate, for mutual TLS.")
+    ssl_keyfile: Path | None = Field(None, description="Its PEM key, unless the certificate's file holds it.")
+    ssl_password: SecretStr | None = Field(None, description="The key's password.")
+    session_timeout: str = Field("10s", description="How long a silent replica keeps its models.")
+    snapshot_events: int = Field(
+        20_000, ge=1, description="Journalled events after which a snapshot is due. A restore replays about this many."
+    )
+    history_interval: str = Field("10m", description="The time between the snapshots that are kept for a rollback.")
+
+    @field_validator("bootstrap_servers", mode="before")
+    @classmethod
+    def _check_servers(cls, servers: object) -> str:
+        listed = ",".join(map(str, servers)) if isinstance(servers, list) else str(servers)
+        # Other clients take `PLAINTEXT://host:port`, so people paste it. Only security_protocol turns TLS on.
+        addresses = [address.removeprefix("PLAINTEXT://") for address in listed.replace(",", " ").split()]
+        matches = [re.fullmatch(r"(?:\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?", address) for address in addresses]
+        if not matches or not all(match and int(match[1] or 0) < 65536 for match in matches):
+            raise ValueError("write each broker as host:port, with commas between; TLS is set by security_protocol")
+        return ",".join(addresses)
+
+    @field_validator("security_protocol", "sasl_mechanism", mode="before")
+    @classmethod
+    def _upper_case(cls, name: object) -> object:
+        return name.upper() if isinstance(name, str) else name
+
+    @field_validator("session_timeout", "history_interval")
+    @classmethod
+    def _check_duration(cls, duration: str) -> str:
+        if parse_duration(duration) < 1:
+            raise ValueError("the shortest is 1s")
+        return duration
+
+    @model_validator(mode="after")
+    def _check_security(self) -> Self:
+        login = (self.sasl_mechanism, self.sasl_username, self.sasl_password)
+        if self.security_protocol.startswith("SASL"):
+            if not all(login):
+                raise ValueError(f"{self.security_protocol} needs sasl_mechanism, sasl_username and sasl_password")
+        elif any(login):
+            raise ValueError("the sasl_ settings need security_protocol SASL_SSL or SASL_PLAINTEXT")
+        if not self.uses_tls and any((self.ssl_cafile, self.ssl_certfile, self.ssl_keyfile)):
+            raise ValueError("the ssl_ settings need security_protocol SSL or SASL_SSL")
+        if self.ssl_keyfile and not self.ssl_certfile:
+            raise ValueError("ssl_keyfile needs ssl_certfile")
+        return self
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.security_protocol.endswith("SSL")
+
+    def model_id(self, model: str) -> str:
+        """The model's transactional id, and the group that shows its lag."""
+        return f"{self.prefix}.{model}"
+
+    def topic(self, model: str, kind: OwnTopic) -> str:
+        return f"{self.model_id(model)}.{kind}"

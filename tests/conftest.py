@@ -1,0 +1,29 @@
+import os
+
+import pytest
+
+from scripts.broker import Broker, BrokerUnavailable
+from tests.real_parts import unavailable
+
+
+@pytest.fixture(scope="session")
+def start_broker(tmp_path_factory):
+    """Makes a broker of the test's own, for use in a `with`."""
+
+    def start(**options):
+        try:
+            return Broker(tmp_path_factory.mktemp("kafka"), **options)
+        except BrokerUnavailable as error:
+            unavailable(str(error))
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def broker(start_broker):
+    """The `host:port` of a real Kafka that all tests share, so each must use topic names of its own."""
+    if address := os.environ.get("KAFKA_BOOTSTRAP_SERVERS"):
+        yield address
+    else:
+        with start_broker() as local:
+            yield local.address
