@@ -10,7 +10,6 @@ from prometheus_client.utils import floatToGoString
 
 from driftchain.service.status import PHASES, ModelStatus
 
-MAX_ALARMED_STREAMS = 20
 MAX_CLASSES = 20
 _SCOPES = ("model", "stream")
 
@@ -59,7 +58,7 @@ _GAUGES = {
     "chain_movement": "Share of the last step's decisions that retraining the shared link changed.",
     "stream_divergence": "Share of a stream's decisions on which its twin and the shared link differ.",
     "feature_shift": "How far a feature's distribution has moved, from 0 to 1.",
-    "effect_change": "Change in a feature's correlation with the label.",
+    "effect_change": "How far a feature's effect on the decision has moved, as a share of the margins' spread.",
     "core_set_size": "Samples in the last step's core set.",
 }
 _HISTOGRAMS = {
@@ -132,7 +131,8 @@ def _service_readings(model: ModelStatus) -> dict[str, Reading]:
         "open_alarms": {"model": len(model.open_alarms) - len(alarmed), "stream": len(alarmed)}
         if model.gauges
         else None,
-        "stream_alarm": dict.fromkeys(alarmed[-MAX_ALARMED_STREAMS:], 1.0),
+        "stream_alarm": dict.fromkeys(alarmed, 1.0),
+        "feature_shift": {entry["feature"]: entry["shift"] for entry in model.feature_shift},
     }
 
 
@@ -149,7 +149,6 @@ def _step_readings(step: Mapping[str, Any]) -> dict[str, Reading]:
         "class_share": dict(sorted(step["class_balance"].items(), key=lambda item: -item[1])[:MAX_CLASSES]),
         "chain_movement": step["chain_movement"],
         "stream_divergence": {entry["stream"]: entry["divergence"] for entry in step["stream_divergence"]},
-        "feature_shift": {entry["feature"]: entry["shift"] for entry in step["feature_shift"]},
         "effect_change": {entry["feature"]: entry["change"] for entry in step["effect_change"]},
         "core_set_size": step["core_set_size"],
     }

@@ -49,6 +49,7 @@ class ModelStatus:
         self.gauges: dict[str, float] = {}
         self.latest_step: dict[str, Any] | None = None
         self.open_alarms: list[dict[str, Any]] = []
+        self.feature_shift: list[dict[str, Any]] = []
         self.last_commit_time: float | None = None
         self.snapshot_bytes: int | None = None
         self._engine_counts: dict[str, int] = {}
@@ -58,7 +59,7 @@ class ModelStatus:
         with self.lock:
             self.phase = phase
             if phase == "standby":
-                self.lag, self.gauges, self.open_alarms = {}, {}, []
+                self.lag, self.gauges, self.open_alarms, self.feature_shift = {}, {}, [], []
                 self.latest_step = self.last_commit_time = self.snapshot_bytes = None
 
     def restored(self, engine: "Engine", seconds: float) -> None:
@@ -110,3 +111,4 @@ class ModelStatus:
         self.gauges = engine.gauges()
         self.latest_step = engine.monitor.latest_step
         self.open_alarms = engine.monitor.open_alarms()
+        self.feature_shift = engine.monitor.feature_shift

@@ -1,0 +1,160 @@
+"""The report's SVG. Every text passes through `tag`, which escapes it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+
+from driftchain.models.arrays import Floats
+
+WIDTH, LEFT, RIGHT = 1080, 150, 56
+_NAME_LENGTH = 22
+
+
+class Markup(str):
+    """Text that `tag` has already made safe."""
+
+
+def tag(name: str, *children: str, **attributes: str | float) -> Markup:
+    pairs = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{escape(value) if isinstance(value, str) else round(value, 2)}"'
+        for key, value in attributes.items()
+    )
+    inside = "".join(child if isinstance(child, Markup) else escape(child) for child in children)
+    return Markup(f"<{name}{pairs}>{inside}</{name}>")
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The horizontal axis that the charts share: steps of equal width, labelled with their times."""
+
+    steps: int
+    ticks: list[tuple[int, str]]
+
+    def x(self, step: float) -> float:
+        return LEFT + (WIDTH - LEFT - RIGHT) * min(step, self.steps) / self.steps
+
+    def axis(self, y: float) -> list[Markup]:
+        marks = [tag("path", d=f"M{self.x(step):.1f} {y}v5", class_="tick") for step, _ in self.ticks]
+        return marks + [tag("text", text, x=self.x(step), y=y + 18, class_="middle") for step, text in self.ticks]
+
+
+@dataclass(frozen=True)
+class Band:
+    """An episode, from its alarm to its recovery."""
+
+    start: float
+    stop: float
+    number: int
+    scope: str
+    note: str
+
+
+def line_chart(
+    title: str,
+    timeline: Timeline,
+    edges: Sequence[int],
+    lines: dict[str, Floats],
+    show: Callable[[float], str],
+    bands: Sequence[Band],
+    height: int,
+) -> Markup:
+    """`lines` maps a style to its values, one for the steps between each pair of `edges`."""
+    top, bottom = 24, height - 26
+    values = np.concatenate(list(lines.values()))
+    levels = _round_levels(float(values.min()), float(values.max()))
+
+    def y(value: float) -> float:
+        return bottom - (bottom - top) * (value - levels[0]) / (levels[-1] - levels[0])
+
+    parts = [tag("text", title, x=0, y=(top + bottom) / 2, class_="name start")]
+    for level in levels:
+        parts.append(tag("path", d=f"M{LEFT} {y(level):.1f}H{WIDTH - RIGHT}", class_="grid"))
+        parts.append(tag("text", show(level), x=LEFT - 8, y=y(level) + 4, class_="end"))
+    numbered = -math.inf
+    for band in bands:
+        left, width = timeline.x(band.start), max(timeline.x(band.stop) - timeline.x(band.start), 2)
+        shape = [
+            tag("rect", x=left, y=top, width=width, height=bottom - top),
+            tag("path", d=f"M{left:.1f} {top}V{bottom}"),
+        ]
+        if left - numbered > 18:
+            shape.append(tag("text", str(band.number), x=left, y=top - 7, class_="middle"))
+            numbered = left
+        parts.append(tag("g", tag("title", band.note), *shape, class_=f"band {band.scope}"))
+    middles = [timeline.x((start + stop) / 2) for start, stop in zip(edges, edges[1:], strict=False)]
+    for style, line in lines.items():
+        points = [f"{x:.1f},{y(value):.1f}" for x, value in zip(middles, line, strict=True)]
+        # The first point twice, so that a line of one point still shows as a dot.
+        parts.append(tag("polyline", points=" ".join([points[0], *points]), class_=f"line {style}"))
+    return _picture(title, WIDTH, height, [*parts, *timeline.axis(bottom)])
+
+
+def heat_map(
+    title: str,
+    timeline: Timeline,
+    edges: Sequence[int],
+    rows: Sequence[tuple[str, Floats, str]],
+    darkest: float,
+    show: Callable[[float], str],
+    style: str,
+    marks: Sequence[tuple[str, Band]] = (),
+) -> Markup:
+    """Each row is a name, its values (NaN for none) and a figure for the right margin. `marks` outline episodes."""
+    pitch = 20 if len(rows) <= 12 else 14
+    parts = []
+    for position, (name, values, figure) in enumerate(rows):
+        top = 2 + position * pitch
+        short = name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 1] + "…"
+        parts.append(tag("text", tag("title", name), short, x=LEFT - 8, y=top + pitch / 2 + 3, class_="end name"))
+        parts.append(tag("text", figure, x=WIDTH, y=top + pitch / 2 + 3, class_="end"))
+        for start, stop, value in zip(edges, edges[1:], values.tolist(), strict=False):
+            if not math.isnan(value):
+                place = {"x": timeline.x(start), "y": top, "width": timeline.x(stop) - timeline.x(start)}
+                shade = 0.06 + 0.94 * min(value / darkest, 1) ** 1.5
+                parts.append(
+                    tag("rect", tag("title", show(value)), **place, height=pitch - 1, opacity=shade, class_=style)
+                )
+        for band in (band for marked, band in marks if marked == name):
+            place = {
+                "x": timeline.x(band.start),
+                "y": top,
+                "width": max(timeline.x(band.stop) - timeline.x(band.start), 3),
+            }
+            parts.append(tag("rect", tag("title", band.note), **place, height=pitch - 1, class_="outline"))
+    bottom = 2 + len(rows) * pitch
+    return _picture(title, WIDTH, bottom + 26, [*parts, *timeline.axis(bottom)])
+
+
+def reliability_diagram(answers: Floats, confidence: Floats, accuracy: Floats) -> Markup:
+    size, left, top = 260, 52, 10
+    low = math.floor(min(confidence.min(), accuracy.min(), 0.5) * 10) / 10
+
+    def place(share: float) -> float:
+        return size * (share - low) / (1 - low)
+
+    parts = [tag("path", d=f"M{left} {top + size}l{size} -{size}", class_="line majority")]
+    for level in np.arange(1, low - 0.01, -0.1 if low >= 0.4 else -0.2):
+        x, y = left + place(level), top + size - place(level)
+        parts.append(tag("path", d=f"M{left} {y:.1f}h{size}M{x:.1f} {top}v{size}", class_="grid"))
+        parts.append(tag("text", f"{abs(level):.0%}", x=left - 6, y=y + 4, class_="end"))
+        parts.append(tag("text", f"{abs(level):.0%}", x=x, y=top + size + 16, class_="middle"))
+    for count, said, right in zip(answers, confidence, accuracy, strict=True):
+        note = tag("title", f"{count:,.0f} answers, {said:.1%} sure, {right:.1%} right")
+        centre = {"cx": left + place(said), "cy": top + size - place(right)}
+        parts.append(tag("circle", note, **centre, r=2.5 + 7 * math.sqrt(count / answers.max()), class_="dot"))
+    parts.append(tag("text", "confidence", x=left + size / 2, y=top + size + 34, class_="middle name"))
+    parts.append(tag("text", "accuracy", transform=f"translate(10 {top + size / 2}) rotate(-90)", class_="middle name"))
+    return _picture("Reliability diagram", left + size + 20, top + size + 40, parts)
+
+
+def _picture(title: str, width: int, height: int, parts: Sequence[Markup]) -> Markup:
+    return tag("svg", *parts, viewBox=f"0 0 {width} {height}", role="img", aria_label=title)
+
+
+def _round_levels(low: float, high: float) -> list[float]:
+    gap = next((gap for gap in (0.02, 0.05, 0.1, 0.2, 0.5, 1.0) if (high - low) / gap <= 5), 2.0)
+    last = max(math.ceil(high / gap - 1e-9), 1)
+    return [level * gap for level in range(min(math.floor(low / gap + 1e-9), last - 1), last + 1)]

@@ -1,0 +1,95 @@
+"""Whose effect on the decision changed: the part of the shared link's movement that each column explains.
+
+Retraining moves every row's margins. Averaging that movement within a column's bins gives the change in the column's
+effect, whether the effect is linear, curved or a matter of categories. Its spread is reported as a share of the
+spread of the margins themselves.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from driftchain.models.arrays import Floats, Ints, State, compiled, grown
+from driftchain.service.monitoring.feature_shift import BINS, MISSING, TOP_FEATURES, bin_of, largest
+from driftchain.service.observations import ClosedStep, Names
+
+_MIN_LABELS = 256
+# Classes are projected onto a few fixed directions, so that 64 of them cost no more than two.
+_DIRECTIONS = 3
+_PROJECTION = np.cos(np.outer(np.arange(256) ** 2 + np.arange(256), np.arange(1, _DIRECTIONS + 1)) * 1.2)
+
+
+class EffectChange:
+    def __init__(self, names: Names, state: State | None = None) -> None:
+        self._names = names
+        # Per column and bin: the rows, and their summed movement in each direction.
+        self._sums = np.array(state["sums"]) if state else np.zeros((0, BINS, 1 + _DIRECTIONS))
+        # The same over all rows, then the sums of squared movement, of the margins, and of their squares.
+        self._totals = np.array(state["totals"]) if state else np.zeros((4, 1 + _DIRECTIONS))
+        self._steps: int = state["steps"] if state else 0
+        self.ranking: list[dict[str, Any]] = state["ranking"] if state else []
+
+    def see(self, step: ClosedStep, cuts: Floats) -> None:
+        """Small steps are pooled until there are enough rows to judge; meanwhile the last ranking stands."""
+        self._sums = grown(self._sums, step.cells.shape[1])
+        _add(step.cells, step.margins_before, step.margins_after, _PROJECTION, cuts, self._sums, self._totals)
+        self._steps += 1
+        if self._totals[0, 0] >= _MIN_LABELS:
+            changes = (self._steps * _explained(self._sums, self._totals)).round(4)
+            self.ranking = [
+                {"feature": self._names.columns[column], "change": float(changes[column])}
+                for column in largest(changes, TOP_FEATURES)
+            ]
+            self._sums[:], self._totals[:], self._steps = 0, 0, 0
+
+    def retire(self, slots: Ints) -> None:
+        self._sums[slots[slots < len(self._sums)]] = 0
+
+    def state(self) -> State:
+        return {"sums": self._sums, "totals": self._totals, "steps": self._steps, "ranking": self.ranking}
+
+
+@compiled
+def _add(
+    cells: Floats, before: Floats, after: Floats, projection: Floats, cuts: Floats, sums: Floats, totals: Floats
+) -> None:
+    moved = np.ones(1 + _DIRECTIONS)
+    for row in range(len(cells)):
+        totals[0, 0] += 1
+        for direction in range(1, 1 + _DIRECTIONS):
+            old = new = 0.0
+            for label in range(after.shape[1]):
+                old += before[row, label] * projection[label, direction - 1]
+                new += after[row, label] * projection[label, direction - 1]
+            moved[direction] = new - old
+            for total, value in enumerate((new - old, (new - old) ** 2, (old + new) / 2, (old**2 + new**2) / 2)):
+                totals[total, direction] += value
+        for column in range(cells.shape[1]):
+            index = bin_of(cells[row, column], cuts, column)
+            if index != MISSING:
+                for entry in range(1 + _DIRECTIONS):
+                    sums[column, index, entry] += moved[entry]
+
+
+@compiled
+def _explained(sums: Floats, totals: Floats) -> Floats:
+    """A one-way analysis of variance for each column, less what its number of bins would explain by chance."""
+    rows = totals[0, 0]
+    of_mean = movement = margins = 0.0
+    for direction in range(1, 1 + _DIRECTIONS):
+        of_mean += totals[0, direction] ** 2 / rows
+        movement += totals[1, direction]
+        margins += totals[3, direction] - totals[2, direction] ** 2 / rows
+    shares = np.zeros(len(sums))
+    for column in range(len(sums)):
+        between, bins = -of_mean, 0
+        for entry in range(1 + _DIRECTIONS):
+            sums[column, MISSING, entry] = totals[0, entry] - sums[column, :MISSING, entry].sum()
+        for index in range(BINS):
+            if sums[column, index, 0] > 0:
+                bins += 1
+                for direction in range(1, 1 + _DIRECTIONS):
+                    between += sums[column, index, direction] ** 2 / sums[column, index, 0]
+        if bins > 1 and margins > 1e-9:
+            shares[column] = np.sqrt(max(0.0, between - (bins - 1) * (movement - of_mean) / rows) / margins)
+    return shares

@@ -1,0 +1,156 @@
+"""Sequential tests for more errors than the served probabilities promised: one for the model, one for each stream.
+
+An answer given with confidence 1 − e should be wrong with probability e. The alternative is that a share s of the
+answers that would have been right now go wrong. Its likelihood ratio is
+
+    1 − s  for a right answer,        1 + s (1 − e) / e  for a wrong one,
+
+and Page's CUSUM, sum ← max(0, sum + log ratio), runs for three values of s. With honest probabilities a sum starts a
+climb to h at most once in exp(h) labels. A label feeds one stream's tests only, so that bound holds for the whole
+model, however many streams share the labels. Fewer errors than promised only lower the sums.
+
+Real errors come in bunches, which makes high peaks commoner than exp(−h). The mean height of past peaks measures by
+how much, and the threshold stretches to match.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftchain.models.arrays import Floats, Ints, Mask, compiled
+
+MODEL = 0  # the model's row in the table; a stream's row is its slot plus one
+SPOILED_SHARES = (0.12, 0.4, 0.8)
+THRESHOLD = 16.0
+MIN_LABELS = (500, 50)  # for the model and for a stream, as in every pair here
+RECOVERY_WINDOW = (256, 48)
+BLOCK_LABELS = 64
+RECENT_LABELS = 1024
+_MEMORY = (2000, 300)
+_LEAST_ERROR_CHANCE = 0.02  # so that no handful of wrong labels is enough
+_CALM = 3.0  # a peak counts from here
+_PEAK_MEMORY = 100
+_PRIOR_PEAKS = 8
+
+_PER_SHARE = ("sum", "peak", "onset", "onset_time", "run_labels", "run_errors")
+_SCALARS = (
+    *("labels", "last_label", "alarmed"),
+    *("loss", "error", "excess"),  # running means; excess is errors beyond those promised
+    *("calm_loss", "calm_error", "calm_excess"),  # the same, as they stood before any sum began to climb
+    *("window_labels", "window_loss", "window_errors"),  # towards recovery
+)
+ROW = np.dtype([(name, "f8") for name in _SCALARS] + [(name, "f8", len(SPOILED_SHARES)) for name in _PER_SHARE])
+TOTALS = np.dtype(
+    [(name, "f8") for name in ("labels", "streams", "block_labels", "block_loss", "block_errors")]
+    + [(name, "f8", (2, len(SPOILED_SHARES))) for name in ("peaks", "peak_height")]
+)
+RECENT = np.dtype([("row", "f8"), ("log_ratio", "f8", len(SPOILED_SHARES))])
+Records = NDArray[Any]
+
+
+@compiled
+def advance(
+    start: int,
+    streams: Ints,
+    times: Floats,
+    wrong: Mask,
+    confidence: Floats,
+    loss: Floats,
+    table: Records,
+    all_totals: Records,
+    recent: Records,
+) -> int:
+    """Take labels from `start`, and return the position of the first that needs a decision, or their number."""
+    totals, model = all_totals[0], table[MODEL]
+    for at in range(start, len(streams)):
+        if confidence[at] == 0:
+            continue
+        row = streams[at] + 1
+        stream = table[row]
+        promised = 1 - confidence[at]
+        usual_excess = max(_sure_excess(model), _sure_excess(stream))
+        chance = min(max(promised + usual_excess, _LEAST_ERROR_CHANCE), 1.0)
+        entry = recent[int(totals["labels"]) % RECENT_LABELS]
+        entry["row"] = row
+        for test, share in enumerate(SPOILED_SHARES):
+            entry["log_ratio"][test] = np.log(1 + share * (1 - chance) / chance if wrong[at] else 1 - share)
+        totals["streams"] += row != MODEL and stream["labels"] == 0
+        # An alarmed stream is already accounted for, and must not raise the model's alarm as well.
+        counts_for_model = row == MODEL or not stream["alarmed"]
+        decide = False
+        for scope in range(2):
+            if (scope == 0 and not counts_for_model) or (scope == 1 and row == MODEL):
+                continue
+            track = stream if scope else model
+            track["labels"] += 1
+            track["last_label"] = totals["labels"]
+            if track["alarmed"]:
+                track["window_labels"] += 1
+                track["window_loss"] += loss[at]
+                track["window_errors"] += wrong[at]
+                decide |= track["window_labels"] >= RECOVERY_WINDOW[scope]
+            elif not model["alarmed"]:
+                if track["labels"] > MIN_LABELS[scope]:
+                    decide |= _accumulate(track, scope, totals, entry["log_ratio"], wrong[at], times[at])
+                _remember(track, scope, loss[at], wrong[at], promised)
+        totals["labels"] += 1
+        if counts_for_model and not model["alarmed"] and model["labels"] > MIN_LABELS[0]:
+            totals["block_labels"] += 1
+            totals["block_loss"] += loss[at]
+            totals["block_errors"] += wrong[at]
+        if decide or totals["block_labels"] >= BLOCK_LABELS:
+            return at
+    return len(streams)
+
+
+@compiled
+def threshold(totals: Any, scope: int, test: int) -> float:
+    """Above the calm level, peaks of an honest sum have a mean height of 1."""
+    return float(_CALM + (THRESHOLD - _CALM) * max(1.0, totals["peak_height"][scope, test]))
+
+
+@compiled
+def _sure_excess(track: Any) -> float:
+    """Errors beyond the promise that are this track's habit, less their standard error."""
+    return float(max(0.0, track["calm_excess"] - 0.4 / np.sqrt(1 + min(track["labels"], _MEMORY[0]))))
+
+
+@compiled
+def _accumulate(track: Any, scope: int, totals: Any, log_ratios: Floats, wrong: bool, time: float) -> bool:
+    crossed = False
+    for test, log_ratio in enumerate(log_ratios):
+        if track["sum"][test] == 0:
+            track["onset"][test], track["onset_time"][test] = totals["labels"], time
+            track["run_labels"][test] = track["run_errors"][test] = 0
+        track["sum"][test] = max(0.0, track["sum"][test] + log_ratio)
+        track["peak"][test] = max(track["peak"][test], track["sum"][test])
+        track["run_labels"][test] += 1
+        track["run_errors"][test] += wrong
+        if track["sum"][test] == 0:
+            end_climb(track, scope, totals, test)
+        elif track["sum"][test] > THRESHOLD:
+            crossed |= track["sum"][test] > threshold(totals, scope, test)
+    return crossed
+
+
+@compiled
+def end_climb(track: Any, scope: int, totals: Any, test: int) -> None:
+    if track["peak"][test] > _CALM:
+        totals["peaks"][scope, test] += 1
+        usual = max(1.0, totals["peak_height"][scope, test])
+        # Capped, so that one real change does not deafen the test to the next.
+        height = min(track["peak"][test] - _CALM, 6 * usual)
+        weight = 1 / min(totals["peaks"][scope, test] + _PRIOR_PEAKS, _PEAK_MEMORY)
+        totals["peak_height"][scope, test] += weight * (height - totals["peak_height"][scope, test])
+    track["sum"][test] = track["peak"][test] = 0
+
+
+@compiled
+def _remember(track: Any, scope: int, loss: float, wrong: bool, promised: float) -> None:
+    weight = 1 / min(track["labels"], _MEMORY[scope])
+    track["loss"] += weight * (loss - track["loss"])
+    track["error"] += weight * (wrong - track["error"])
+    track["excess"] += weight * (wrong - promised - track["excess"])
+    if track["sum"].max() < _CALM:
+        track["calm_loss"], track["calm_error"], track["calm_excess"] = track["loss"], track["error"], track["excess"]

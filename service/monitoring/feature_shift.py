@@ -1,0 +1,127 @@
+"""How far each column's distribution has moved. It needs no labels.
+
+A column is cut at eight values from a sample of it. Each cut has a bin of its own, so ties and text categories (as
+hashes) need no special case, and a last bin holds the missing cells. The shift is Kuiper's distance between the
+newest window and the mean of earlier ones: the largest change in the share of rows that fall in any run of bins.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from driftchain.models.arrays import Floats, Ints, State, compiled, grown
+from driftchain.service.observations import Names
+
+CUTS = 8
+BINS = 2 * CUTS + 2
+MISSING = BINS - 1
+TOP_FEATURES = 5
+_MIN_EVENTS, _MAX_EVENTS = 256, 8192
+_SAMPLE = 48
+_MEMORY_WINDOWS = 16
+_CHANCE = 2.5  # times 1/√n; independent rows pass it about once in 10,000 windows
+# For each array: the shape of one column's entry, and what an unused one holds.
+_ARRAYS = {
+    "cuts": ((CUTS,), np.inf),
+    "sample": ((_SAMPLE,), np.nan),
+    "counts": ((BINS,), 0.0),
+    "usual": ((BINS,), 0.0),
+    "windows": ((), 0.0),
+}
+
+
+class FeatureShift:
+    def __init__(self, names: Names, state: State | None = None) -> None:
+        self._names = names
+        self._arrays: dict[str, Floats] = {
+            name: np.array(state[name]) if state else np.zeros((0, *shape)) for name, (shape, _) in _ARRAYS.items()
+        }
+        self._events: int = state["events"] if state else 0
+        self.ranking: list[dict[str, Any]] = state["ranking"] if state else []
+
+    def cuts(self, columns: int) -> Floats:
+        if columns > len(self._arrays["cuts"]):
+            self._arrays = {name: grown(self._arrays[name], columns, fill=fill) for name, (_, fill) in _ARRAYS.items()}
+        return self._arrays["cuts"]
+
+    def see(self, cells: Floats) -> None:
+        cuts = self.cuts(cells.shape[1])
+        while len(cells):
+            part, cells = cells[: _MAX_EVENTS - self._events], cells[_MAX_EVENTS - self._events :]
+            _count(part, self._events, cuts, self._arrays["counts"], self._arrays["sample"])
+            self._events += len(part)
+            # Without labels no step closes, and the metrics must move all the same.
+            if self._events == _MAX_EVENTS:
+                self.close_window()
+
+    def close_window(self) -> None:
+        """A window too small to judge stays open, and the last ranking stands."""
+        if self._events < _MIN_EVENTS:
+            return
+        cuts, sample, counts, usual, windows = self._arrays.values()
+        counts[:, MISSING] = self._events - counts.sum(axis=1)
+        change = counts / self._events - usual
+        running = np.cumsum(change, axis=1)
+        shifts = np.where(windows > 0, running.max(axis=1) - running.min(axis=1), 0).round(4)
+        self.ranking = [
+            {
+                "feature": self._names.columns[column],
+                "shift": float(shifts[column]),
+                "how": self._describe(column, change[column], float(shifts[column])),
+                "beyond_chance": bool(shifts[column] > _CHANCE * np.sqrt((1 + 1 / windows[column]) / self._events)),
+            }
+            for column in largest(shifts, TOP_FEATURES)
+        ]
+        windows += 1
+        usual += change / np.minimum(windows, _MEMORY_WINDOWS)[:, None]
+        uncut = np.isinf(cuts[:, 0])
+        windows[uncut & (counts[:, 0] == 0)] = usual[uncut & (counts[:, 0] == 0)] = 0
+        # Cuts that no longer divide a column are taken again, and its past goes with them.
+        for column in np.flatnonzero(uncut & (counts[:, 0] > 0) | (usual[:, :MISSING:2].max(axis=1) > 0.6)):
+            if len(values := np.sort(sample[column][~np.isnan(sample[column])])):
+                cuts[column] = values[np.arange(1, CUTS + 1) * len(values) // (CUTS + 1)]
+                windows[column] = usual[column] = 0
+        counts[:], self._events = 0, 0
+
+    def retire(self, slots: Ints) -> None:
+        for name, (_, fill) in _ARRAYS.items():
+            self._arrays[name][slots[slots < len(self._arrays[name])]] = fill
+
+    def state(self) -> State:
+        return {**self._arrays, "events": self._events, "ranking": self.ranking}
+
+    def _describe(self, column: int, change: Floats, shift: float) -> str:
+        if abs(change[MISSING]) > 0.6 * shift:
+            return "missing more" if change[MISSING] > 0 else "missing less"
+        if self._names.is_text[column]:
+            return "categories"
+        below = np.cumsum(change[:MISSING])
+        return "lower" if below.max() > 0.7 * shift else "higher" if -below.min() > 0.7 * shift else "spread"
+
+
+def largest(values: Floats, count: int) -> list[int]:
+    """Where the largest positive values are, largest first."""
+    return [at for at in np.argsort(-values, kind="stable")[:count].tolist() if values[at] > 0]
+
+
+@compiled
+def bin_of(value: float, cuts: Floats, column: int) -> int:
+    index = 0
+    for cut in range(CUTS):
+        index += int(value > cuts[column, cut]) + int(value >= cuts[column, cut])
+    return MISSING if np.isnan(value) else index
+
+
+@compiled
+def _count(cells: Floats, seen: int, cuts: Floats, counts: Floats, sample: Floats) -> None:
+    """Missing cells are left for the end, since a batch's width depends on how the input was cut."""
+    for row in range(len(cells)):
+        # Reservoir sampling, with a hash of the row's number in place of a random draw.
+        number = seen + row
+        place = number if number < _SAMPLE else (number * 2654435761 >> 7) % (number + 1)
+        for column in range(cells.shape[1]):
+            value = cells[row, column]
+            if not np.isnan(value):
+                counts[column, bin_of(value, cuts, column)] += 1
+                if place < _SAMPLE:
+                    sample[column, place] = value

@@ -1,0 +1,111 @@
+"""The shape of drift messages, from which their JSON Schema is made. The monitor builds them as plain dicts."""
+
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+from msgspec import Meta
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Time = Annotated[str, Meta(description="Event time, in ISO 8601 and UTC.")] | None
+
+
+class Scores(TypedDict):
+    """Scored on the answers as they were served, over the labels of one step."""
+
+    accuracy: Share
+    balanced_accuracy: Share
+    log_loss: NotRequired[float]
+    calibration_error: NotRequired[Share]
+
+
+class Baselines(TypedDict):
+    """Always the commonest class, and each stream's last known label."""
+
+    majority: Scores
+    repeat_last: Scores
+
+
+class StreamDivergence(TypedDict):
+    """The share of a stream's recent rows that its twin and the shared link decide differently."""
+
+    stream: str
+    divergence: Share
+
+
+class ShiftedFeature(TypedDict):
+    """The largest change in the share of events that fall in any range of a feature's values."""
+
+    feature: str
+    shift: Share
+    how: Literal["higher", "lower", "spread", "categories", "missing more", "missing less"]
+    beyond_chance: bool
+
+
+class ChangedEffect(TypedDict):
+    """How far a feature's effect on the shared link moved, as a share of the spread of the margins."""
+
+    feature: str
+    change: float
+
+
+class StepMessage(TypedDict):
+    """Sent when a step closes."""
+
+    kind: Literal["step"]
+    step: int
+    time: Time
+    labels: int
+    quality: Scores
+    baselines: Baselines
+    class_balance: dict[str, Share]
+    chain_movement: Annotated[Share, Meta(description="The share of the step's decisions that retraining changed.")]
+    stream_divergence: list[StreamDivergence]
+    feature_shift: list[ShiftedFeature]
+    effect_change: list[ChangedEffect]
+    core_set_size: int
+    twin_admissions: int
+    solve_seconds: float | None
+
+
+class AlarmEvidence(TypedDict):
+    """The labels since the change seems to have begun, beside how things stood before it."""
+
+    test: Literal["cusum", "adwin"]
+    since: Time
+    labels: int
+    accuracy: Share
+    accuracy_before: Share
+    log_loss: NotRequired[float]
+    log_loss_before: float
+    log_likelihood_ratio: NotRequired[float]
+    threshold: NotRequired[float]
+
+
+class RecoveryEvidence(TypedDict):
+    """The labels since the alarm, and the log loss on the last of them."""
+
+    labels: int
+    log_loss: NotRequired[float]
+    log_loss_before: float
+
+
+class _Episode(TypedDict):
+    scope: Literal["model", "stream"]
+    stream: str | None
+    episode: Annotated[int, Meta(description="The same in an alarm and in its recovery.")]
+    step: int
+    time: Time
+
+
+class AlarmMessage(_Episode):
+    """Sent once when the served answers get worse."""
+
+    kind: Literal["alarm"]
+    evidence: AlarmEvidence
+
+
+class RecoveredMessage(_Episode):
+    """Sent once for each alarm, when its episode ends."""
+
+    kind: Literal["recovered"]
+    outcome: Literal["restored", "settled", "silent"]
+    evidence: RecoveryEvidence

@@ -1,0 +1,100 @@
+"""Turns what the engine observes into drift messages. It has no clock and does no I/O."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from driftchain.models.arrays import Floats, Ints, State
+from driftchain.service.monitoring.divergence import Divergence
+from driftchain.service.monitoring.effect_change import EffectChange
+from driftchain.service.monitoring.episodes import Episodes, Message
+from driftchain.service.monitoring.feature_shift import FeatureShift
+from driftchain.service.monitoring.quality import Outcomes, StepQuality
+from driftchain.service.observations import ClosedStep, Names, Scored
+
+
+class Monitor:
+    """How `see_events` and `see_labels` interleave depends on batching, so only `close_step` uses the data of both."""
+
+    def __init__(self, names: Names, state: State | None = None) -> None:
+        saved = state or {}
+        self._names = names
+        self._quality = StepQuality(saved.get("quality"))
+        self._episodes = Episodes(names, saved.get("episodes"))
+        self._shift = FeatureShift(names, saved.get("shift"))
+        self._effects = EffectChange(names, saved.get("effects"))
+        self._divergence = Divergence(names, saved.get("divergence"))
+        self.latest_step: Message | None = saved.get("latest_step")
+        # The report listens here for the detail that messages leave out.
+        self.on_labels: Callable[[Scored, Outcomes], None] | None = None
+
+    @property
+    def open_step(self) -> int:
+        return self.latest_step["step"] + 1 if self.latest_step else 0
+
+    @property
+    def feature_shift(self) -> list[Message]:
+        return self._shift.ranking
+
+    def open_alarms(self) -> list[Message]:
+        return self._episodes.open_alarms()
+
+    def see_events(self, streams: Ints, cells: Floats) -> None:
+        self._shift.see(cells)
+
+    def see_labels(self, scored: Scored) -> list[Message]:
+        if not len(scored.labels):
+            return []
+        outcomes = self._quality.see(scored)
+        if self.on_labels:
+            self.on_labels(scored, outcomes)
+        return [_dated(message, self.open_step, message["time"]) for message in self._episodes.see(scored, outcomes)]
+
+    def close_step(self, step: ClosedStep) -> list[Message]:
+        self._effects.see(step, self._shift.cuts(step.cells.shape[1]))
+        self._shift.close_window()
+        self.latest_step = {
+            "kind": "step",
+            "step": step.number,
+            "time": _iso(step.time),
+            "labels": len(step.labels),
+            **self._quality.close([str(label) for label in self._names.classes]),
+            **self._divergence.see(step),
+            "feature_shift": self._shift.ranking,
+            "effect_change": self._effects.ranking,
+            "core_set_size": step.core_set_size,
+            "twin_admissions": step.twin_admissions,
+            "solve_seconds": step.solve_seconds,
+        }
+        return [*(_dated(message, step.number, step.time) for message in self._episodes.close_step()), self.latest_step]
+
+    def retire_streams(self, slots: Ints) -> None:
+        self._episodes.retire(slots)
+        self._divergence.retire(slots)
+
+    def retire_columns(self, slots: Ints) -> None:
+        self._shift.retire(slots)
+        self._effects.retire(slots)
+
+    def state(self) -> State:
+        return {
+            "quality": self._quality.state(),
+            "episodes": self._episodes.state(),
+            "shift": self._shift.state(),
+            "effects": self._effects.state(),
+            "divergence": self._divergence.state(),
+            "latest_step": self.latest_step,
+        }
+
+
+def _dated(message: Message, step: int, time: float | None) -> Message:
+    evidence = {name: _iso(value) if name == "since" else value for name, value in message["evidence"].items()}
+    return message | {"step": step, "time": _iso(time), "evidence": evidence}
+
+
+def _iso(time: float | None) -> str | None:
+    return (
+        None
+        if time is None or math.isnan(time)
+        else datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
+    )

@@ -1,0 +1,61 @@
+"""A stand-in for the engine whose probabilities are exactly right until a test spoils the labels."""
+
+from dataclasses import fields
+
+import numpy as np
+
+from driftchain.service.monitoring.monitor import Monitor
+from driftchain.service.observations import ClosedStep, Names, Scored
+
+
+def names(streams=24, columns=4, classes=2):
+    return Names(
+        [f"s{k}" for k in range(streams)], [f"x{j}" for j in range(columns)], [False] * columns, [*range(classes)]
+    )
+
+
+def honest(count, streams=24, seed=0, sharpness=3.0):
+    """Binary labels drawn from the very probabilities that were served."""
+    rng = np.random.default_rng(seed)
+    logits = sharpness * rng.normal(size=count)
+    positive = 1 / (1 + np.exp(-logits))
+    labels = (rng.random(count) < positive).astype(np.int64)
+    return Scored(
+        streams=rng.integers(streams, size=count),
+        times=np.arange(count, dtype=float),
+        labels=labels,
+        probabilities=np.column_stack([1 - positive, positive]),
+        margins=np.column_stack([-logits, logits]),
+        majority=np.zeros(count, np.int64),
+        repeat_last=np.roll(labels, 1),
+    )
+
+
+def flip(scored, start, stop, streams=None):
+    rows = np.arange(start, stop)
+    scored.labels[rows if streams is None else rows[np.isin(scored.streams[rows], streams)]] ^= 1
+    return scored
+
+
+def part(scored, start, stop):
+    return Scored(*(getattr(scored, field.name)[start:stop] for field in fields(Scored)))
+
+
+def closed(scored, number=0, cells=None, before=None, after=None, own=None):
+    return ClosedStep(
+        number=number,
+        time=float(scored.times[-1]),
+        streams=scored.streams,
+        labels=scored.labels,
+        cells=np.zeros((len(scored.labels), 0)) if cells is None else cells,
+        margins_before=scored.margins if before is None else before,
+        margins_after=scored.margins if after is None else after,
+        stream_margins=scored.margins if own is None else own,
+        core_set_size=7,
+        twin_admissions=3,
+        solve_seconds=None,
+    )
+
+
+def episodes(scored):
+    return Monitor(names(int(scored.streams.max()) + 1)).see_labels(scored)
