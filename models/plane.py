@@ -1,0 +1,178 @@
+"""One TPMSVM plane: the problem, its solver, and the generalized-KKT choice of rows.
+
+For a class of n samples, μ the mean of φ over the other classes and r = ν/c:
+
+    a = argmin |Σ a_i φ_i − μ|²,   Σ a_i = 1,   0 ≤ a_i ≤ 1/(r n);      w = Σ a_i φ_i − μ
+    g(x) = (w·φ(x) + b)/|w|,  with b such that g = 0 wherever a_i is strictly inside its bounds
+
+Rows are given as explicit features or as their Gram matrix. Either way the solver tracks Σ a_i row_i, which is
+w + μ for features and the rows' scores against w + μ for a Gram matrix.
+"""
+
+import numpy as np
+
+from driftchain.models.arrays import Floats, Ints, Mask, compiled
+
+
+@compiled
+def upper_bound(nu: float, class_size: int) -> float:
+    return min(1.0, 1 / (nu * class_size))
+
+
+@compiled
+def project_weights(weights: Floats, scores: Floats, bound: float) -> None:
+    """Make a warm start feasible: top up the lowest-scoring rows, or take from the highest. Needs len × bound ≥ 1."""
+    for i in range(len(weights)):
+        weights[i] = min(weights[i], bound)
+    missing = 1 - weights.sum()
+    order = np.argsort(scores)
+    for rank in range(len(order)):
+        i = order[rank] if missing > 0 else order[-1 - rank]
+        change = min(max(missing, -weights[i]), bound - weights[i])
+        weights[i] += change
+        missing -= change
+        if abs(missing) < 1e-15:
+            break
+
+
+@compiled
+def _score(rows: Floats, is_gram: bool, total: Floats, pulls: Floats, i: int) -> float:
+    if is_gram:
+        return float(total[i] - pulls[i])
+    score = 0.0
+    for k in range(rows.shape[1]):
+        score += rows[i, k] * total[k]
+    return float(score - pulls[i])
+
+
+@compiled
+def solve_plane(
+    rows: Floats, is_gram: bool, pulls: Floats, weights: Floats, bound: float, tol: float, max_sweeps: int
+) -> tuple[Floats, Floats, float]:
+    """Improve the feasible `weights` in place until KKT holds within `tol`. `pulls` holds each φ_i·μ.
+
+    Returns Σ a_i row_i, the scores w·φ_i and the KKT gap left. A sweep pairs the worst violators on either side and
+    solves each pair exactly, so one pass over the rows pays for many SMO steps.
+    """
+    count, width = rows.shape
+    total, scores = np.zeros(width), np.empty(count)
+    rising, falling = np.empty(count, np.int64), np.empty(count, np.int64)
+    for i in range(count):
+        if weights[i] > 0:
+            for k in range(width):
+                total[k] += weights[i] * rows[i, k]
+    sweeps = 0
+    while True:
+        lowest, highest = np.inf, -np.inf
+        for i in range(count):
+            scores[i] = _score(rows, is_gram, total, pulls, i)
+            if weights[i] < bound:
+                lowest = min(lowest, scores[i])
+            if weights[i] > 0:
+                highest = max(highest, scores[i])
+        if highest - lowest <= tol or sweeps == max_sweeps:
+            return total, scores, max(highest - lowest, 0.0)
+        sweeps += 1
+
+        risers = fallers = 0
+        for i in range(count):
+            if weights[i] < bound and scores[i] < highest - tol:
+                rising[risers] = i
+                risers += 1
+            if weights[i] > 0 and scores[i] > lowest + tol:
+                falling[fallers] = i
+                fallers += 1
+        for rank in range(min(risers, fallers, 32)):
+            i = _take_extreme(rising, rank, risers, scores, 1.0)
+            j = _take_extreme(falling, rank, fallers, scores, -1.0)
+            if rank and scores[j] - scores[i] <= tol:
+                break
+            gain = _score(rows, is_gram, total, pulls, j) - _score(rows, is_gram, total, pulls, i)
+            if gain <= 0:
+                continue
+            if is_gram:
+                distance = rows[i, i] + rows[j, j] - 2 * rows[i, j]
+            else:
+                distance = 0.0
+                for k in range(width):
+                    distance += (rows[i, k] - rows[j, k]) ** 2
+            room = bound - weights[i]
+            move = min(gain / max(distance, 1e-300), room, weights[j])
+            weights[i] = bound if move == room else weights[i] + move
+            weights[j] -= move
+            for k in range(width):
+                total[k] += move * (rows[i, k] - rows[j, k])
+
+
+@compiled
+def _take_extreme(candidates: Ints, rank: int, count: int, scores: Floats, sign: float) -> int:
+    """One step of a selection sort by sign × score."""
+    best = rank
+    for other in range(rank + 1, count):
+        if sign * scores[candidates[other]] < sign * scores[candidates[best]]:
+            best = other
+    candidates[rank], candidates[best] = candidates[best], candidates[rank]
+    return int(candidates[rank])
+
+
+@compiled
+def plane_bias(weights: Floats, scores: Floats, bound: float) -> float:
+    """b from the free rows, or else the middle of the interval that KKT allows, or its finite end."""
+    free, free_sum, floor, ceiling = 0, 0.0, -np.inf, np.inf
+    for i in range(len(weights)):
+        if weights[i] <= 1e-9 * bound:
+            ceiling = min(ceiling, scores[i])
+        elif weights[i] >= (1 - 1e-9) * bound:
+            floor = max(floor, scores[i])
+        else:
+            free += 1
+            free_sum += scores[i]
+    if free:
+        return -free_sum / free
+    return float(-floor if ceiling == np.inf else -(floor + ceiling) / 2)
+
+
+@compiled
+def automatic_thresholds(distances: Floats, is_new: Mask, in_problem: Mask) -> tuple[float, float]:
+    """d, halfway from the old rows' mean distance to their largest, and ε, 3/8 of the new rows' mean positive one."""
+    old, old_sum, farthest, beyond, beyond_sum = 0, 0.0, 0.0, 0, 0.0
+    for i in range(len(distances)):
+        if is_new[i]:
+            beyond += distances[i] > 0
+            beyond_sum += max(distances[i], 0.0)
+        elif in_problem[i]:
+            old += 1
+            old_sum += distances[i]
+            farthest = max(farthest, distances[i])
+    return (max(old_sum / max(old, 1), 0.0) + farthest) / 2, 0.375 * beyond_sum / max(beyond, 1)
+
+
+@compiled
+def select_rows(
+    distances: Floats,
+    weights: Floats,
+    is_new: Mask,
+    in_problem: Mask,
+    keep_within: float,
+    admit_within: float,
+    nu: float,
+) -> int:
+    """Update `in_problem` over all of a class's rows, and return how many entered it.
+
+    Old rows stay if they are support vectors or lie within d of the plane; new ones are admitted within ε. With fewer
+    than r n rows the weights cannot sum to 1, so the nearest of the others make up that number.
+    """
+    entered = kept = 0
+    for i in range(len(distances)):
+        if is_new[i]:
+            in_problem[i] = distances[i] <= admit_within
+            entered += in_problem[i]
+        else:
+            in_problem[i] = in_problem[i] and (weights[i] > 0 or distances[i] <= keep_within)
+        kept += in_problem[i]
+    short = int(np.ceil(nu * len(distances) - 1e-9)) - kept
+    if short > 0:
+        outside = np.flatnonzero(~in_problem)
+        for rank in range(short):
+            in_problem[_take_extreme(outside, rank, len(outside), distances, 1.0)] = True
+    return int(entered + max(short, 0))

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from driftchain.models.block_solve import stream_bounds
+from driftchain.models.chain import Chain, Step
+from tests.models.primal import solve_primal
+
+SIZE, STREAMS, PENALTY, RELATEDNESS = 6, 3, 2.0, 5.0
+
+
+def drifting_steps(seed, sizes):
+    random = np.random.default_rng(seed)
+    truth = random.normal(size=SIZE)
+    for size in sizes:
+        truth += 0.3 * random.normal(size=SIZE)
+        z = np.c_[random.normal(size=(size, SIZE - 1)), np.ones(size)]
+        streams = np.sort(random.choice(STREAMS, size, p=[0.7, 0.2, 0.1]))
+        yield Step(z, np.sign(z @ truth + random.normal(size=size)), stream_bounds(streams)), streams
+
+
+def new_chain(window):
+    return Chain(np.zeros(SIZE), np.eye(SIZE), PENALTY, RELATEDNESS, window)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("sizes", "window"), [([8], 1), ([60], 1), ([30, 2, 45, 9], 4), ([12, 20, 7], 10)])
+def test_with_nothing_folded_the_chain_solves_the_primal(seed, sizes, window):
+    noise, chain = 0.05, new_chain(window)
+    steps, streams = zip(*drifting_steps(seed, sizes), strict=True)
+    for step in steps:
+        retrained = chain.add_step(step, noise)
+
+    lags = np.abs(np.subtract.outer(range(len(sizes)), range(len(sizes))))
+    links, offsets = solve_primal(
+        np.concatenate([step.features for step in steps]),
+        np.concatenate([step.signs for step in steps]),
+        np.repeat(range(len(sizes)), sizes),
+        np.concatenate(streams),
+        np.linalg.inv(np.sqrt(1 - noise) ** lags),
+        PENALTY,
+        RELATEDNESS,
+    )
+    np.testing.assert_allclose(retrained.link, links[-1], atol=1e-5)
+    np.testing.assert_allclose(retrained.offsets, offsets[-1][np.unique(streams[-1])], atol=1e-5)
+
+
+@pytest.mark.parametrize("window", [1, 2])
+def test_folding_is_exact_while_core_sets_stay_the_same(window):
+    # So small a penalty leaves every sample in the core set.
+    folding, whole = (Chain(np.zeros(SIZE), np.eye(SIZE), 0.002, RELATEDNESS, links) for links in (window, 9))
+    for step, _ in drifting_steps(0, [5, 40, 7, 25, 3]):
+        folded, exact = folding.add_step(step, 0.05), whole.add_step(step, 0.05)
+        assert exact.core_set_size == len(step.signs)
+        np.testing.assert_allclose(folded.link, exact.link, atol=1e-10)
+        np.testing.assert_allclose(folded.offsets, exact.offsets, atol=1e-10)
