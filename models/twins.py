@@ -1,0 +1,177 @@
+"""Each stream's TPMSVM, linear in the compact features, updated by generalized KKT as its labels arrive."""
+
+import numpy as np
+
+from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, compiled, grown, room_for
+from driftchain.models.plane import (
+    automatic_thresholds,
+    plane_bias,
+    project_weights,
+    select_rows,
+    solve_plane,
+    upper_bound,
+)
+from driftchain.models.turn import Turn
+
+RING = 256
+LABELS_PER_UPDATE = 16
+NU = 0.8
+TOLERANCE = 1e-2
+CLIP = 3.0
+
+
+class Twins:
+    """Every array has a row for each stream. A ring holds the stream's newest samples; `in_problem` marks the kept."""
+
+    def __init__(self, state: State | None = None) -> None:
+        self.samples: Singles = np.zeros((0, RING, 0), np.float32)
+        self.labels = np.zeros((0, RING), np.uint8)
+        self.weights = np.zeros((0, RING))
+        self.in_problem = np.zeros((0, RING), bool)
+        self.counts = np.zeros(0, np.int64)
+        self.planes = np.zeros((0, 0, 1))  # streams by classes by (w, b)/|w|; all 0 where the twin abstains
+        self.admissions = 0
+        if state:
+            self.counts, self.planes = np.array(state["counts"]), np.array(state["planes"])
+            self.admissions = state["admissions"]
+            for name, rows in state["rings"].items():
+                ring = np.zeros((len(self.counts), RING, *rows.shape[1:]), rows.dtype)
+                ring[self._filled()] = rows
+                setattr(self, name, ring)
+
+    def state(self) -> State:
+        filled = self._filled()
+        rings = {name: getattr(self, name)[filled] for name in ("samples", "labels", "weights", "in_problem")}
+        return {"counts": self.counts, "planes": self.planes, "admissions": self.admissions, "rings": rings}
+
+    def run(self, turn: Turn, compact: Floats, classes: int, column: int) -> None:
+        streams = room_for(int(turn.streams.max()) + 1)
+        if streams > len(self.counts) or classes > self.planes.shape[1]:
+            self.samples, self.labels = grown(self.samples, streams), grown(self.labels, streams)
+            self.weights, self.in_problem = grown(self.weights, streams), grown(self.in_problem, streams)
+            self.counts, self.planes = grown(self.counts, streams), grown(self.planes, streams, classes)
+        rings = self.samples, self.labels, self.weights, self.in_problem, self.counts, self.planes
+        self.admissions += _run(turn.rows, turn.streams, turn.labels, compact, turn.inputs, column, *rings)
+
+    def margins(self, streams: Ints, compact: Floats) -> Floats:
+        margins = np.zeros((len(streams), self.planes.shape[1]), np.float32)
+        _margins(self.planes, streams, compact, margins)
+        return margins.astype(np.float64)
+
+    def remap(self, matrix: Floats, shift: Floats) -> None:
+        """Carry the rings over to new compact features, old @ matrix + shift, and solve them again."""
+        filled = self._filled()
+        samples = np.zeros((*filled.shape, len(shift)), np.float32)
+        samples[filled] = self.samples[filled] @ matrix.astype(np.float32) + shift
+        self.samples, self.planes = samples, np.zeros((*self.planes.shape[:2], len(shift) + 1))
+        for stream in np.flatnonzero(self.counts >= LABELS_PER_UPDATE).tolist():
+            rings = self.samples, self.labels, self.weights, self.in_problem
+            _update(*(ring[stream] for ring in rings), self.counts[stream], self.planes[stream])
+
+    def retire_streams(self, slots: Ints) -> None:
+        slots = slots[slots < len(self.counts)]
+        self.counts[slots] = self.planes[slots] = 0
+
+    def _filled(self) -> Mask:
+        return np.arange(RING) < self.counts[:, None]
+
+
+@compiled
+def _distance(plane: Floats, sample: Floats | Singles) -> float:
+    distance = plane[-1]
+    for k in range(len(sample)):
+        distance += plane[k] * sample[k]
+    return float(distance)
+
+
+@compiled
+def _margins(planes: Floats, streams: Ints, compact: Floats, margins: Singles) -> None:
+    for item, stream in enumerate(streams):
+        if stream >= 0:
+            for c in range(planes.shape[1]):
+                margins[item, c] = min(max(_distance(planes[stream, c], compact[item]), -CLIP), CLIP)
+
+
+@compiled
+def _run(
+    rows: Ints,
+    streams: Ints,
+    labels: Ints,
+    compact: Floats,
+    inputs: Singles,
+    column: int,
+    samples: Singles,
+    ring_labels: Ints,
+    weights: Floats,
+    in_problem: Mask,
+    counts: Ints,
+    planes: Floats,
+) -> int:
+    admissions = 0
+    for item, label in enumerate(labels):
+        stream = streams[item]
+        if stream < 0:
+            continue
+        if label < 0:
+            for c in range(planes.shape[1]):
+                inputs[rows[item], c, column] = min(max(_distance(planes[stream, c], compact[item]), -CLIP), CLIP)
+            continue
+        place = counts[stream] % RING
+        for k in range(compact.shape[1]):
+            samples[stream, place, k] = compact[item, k]
+        ring_labels[stream, place], weights[stream, place], in_problem[stream, place] = label, 0.0, False
+        counts[stream] += 1
+        if counts[stream] % LABELS_PER_UPDATE == 0:
+            admissions += _update(
+                samples[stream], ring_labels[stream], weights[stream], in_problem[stream], counts[stream], planes[stream]
+            )
+    return admissions
+
+
+@compiled
+def _update(samples: Singles, labels: Ints, weights: Floats, in_problem: Mask, count: int, planes: Floats) -> int:
+    """Admit the newest samples and solve each class's plane again. Returns how many rows entered a problem."""
+    filled, size = min(count, RING), samples.shape[1]
+    sums, everything = np.zeros((len(planes), size)), np.zeros(size)
+    for i in range(filled):
+        for k in range(size):
+            sums[labels[i], k] += samples[i, k]
+            everything[k] += samples[i, k]
+    admissions = 0
+    for c in range(len(planes)):
+        own, plane = np.flatnonzero(labels[:filled] == c), planes[c]
+        if len(own) == 0 or len(own) == filled:
+            plane[:] = 0
+            continue
+        distances, is_new = np.empty(len(own)), np.empty(len(own), np.bool_)
+        own_weights, kept = weights[own], in_problem[own]
+        # Without a plane there is nothing to judge rows by, so all are new and all are admitted.
+        unjudged = not plane.any()
+        for i, place in enumerate(own):
+            distances[i] = _distance(plane, samples[place])
+            is_new[i] = unjudged or (count - 1 - place) % RING < LABELS_PER_UPDATE
+        keep_within, admit_within = automatic_thresholds(distances, is_new, kept)
+        admissions += select_rows(distances, own_weights, is_new, kept, keep_within, admit_within, NU)
+
+        others = (everything - sums[c]) / (filled - len(own))
+        chosen = own[kept]
+        rows, pulls = np.empty((len(chosen), size)), np.zeros(len(chosen))
+        for i, place in enumerate(chosen):
+            for k in range(size):
+                rows[i, k] = samples[place, k]
+                pulls[i] += rows[i, k] * others[k]
+        bound, solution = upper_bound(NU, len(own)), own_weights[kept]
+        project_weights(solution, distances[kept], bound)
+        total, scores, _ = solve_plane(rows, False, pulls, solution, bound, TOLERANCE, 1000)
+        for i, place in enumerate(own):
+            in_problem[place], weights[place] = kept[i], 0.0
+        for i, place in enumerate(chosen):
+            weights[place] = solution[i]
+
+        length = np.sqrt(((total - others) ** 2).sum())
+        # μ lies in the class's reduced hull, so there is no plane to tell them apart.
+        scale = 1 / length if length > TOLERANCE else 0.0
+        for k in range(size):
+            plane[k] = (total[k] - others[k]) * scale
+        plane[size] = plane_bias(solution, scores, bound) * scale
+    return admissions

@@ -1,0 +1,252 @@
+"""Joins labels to events, and says in what order predictions are made and labels are learned."""
+
+import heapq
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from driftchain.models.arrays import Ints, State
+from driftchain.service.classes import Classes
+from driftchain.service.engine_config import EngineConfig
+from driftchain.service.settled import Settled
+from driftchain.streams.event import Event, Refusal
+
+PREDICT = NO_LABEL = -1
+
+
+class Waiting(msgspec.Struct, array_like=True, gc=False):
+    """An event that waits for its label, or for the end of its wait."""
+
+    id: str
+    stream: str
+    row: int
+    number: int
+    deadline: float
+    label: int
+    draw: float = -1.0  # uniform on (0, 1) by its id; worked out when first needed
+
+
+@dataclass
+class Agenda:
+    """What to do, in order: each item predicts an event (label -1) or learns a label for the event in its row."""
+
+    rows: list[int] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)  # of the record that called for it
+    refusals: list[tuple[int, Refusal]] = field(default_factory=list)
+
+
+class Join:
+    def __init__(self, config: EngineConfig, classes: Classes, counts: dict[str, int], state: State | None) -> None:
+        self._classes, self._counts = classes, counts
+        self._wait, self._assumed = config.wait_seconds, config.unlabelled_as
+        self._wait_is_stated = config.label_wait is not None
+        state = state or {"waiting": [], "early": [], "settled": None, "number": 0, "rate": 1.0, "room": math.inf}
+        self._number: int = state["number"]
+        self.sample_rate: float = state["rate"]
+        self._limit = config.max_waiting
+        self._room: float = state["room"]
+
+        self._queue = {entry.number: entry for entry in msgspec.convert(state["waiting"], list[Waiting])}
+        self._by_id: dict[str, dict[str, Waiting]] = {}
+        for row, entry in enumerate(self._queue.values()):
+            entry.row = row
+            self._by_id.setdefault(entry.id, {})[entry.stream] = entry
+        self._index_deadlines()
+        self.rows = len(self._queue)
+        self._free: list[int] = []
+        self._freed: list[int] = []  # still read by the agenda in hand
+
+        # Labels that came first, oldest first: (id, stream or None) -> (class, deadline).
+        self._early = {(id, stream): (label, deadline) for id, stream, label, deadline in state["early"]}
+        self._settled = Settled(state["settled"])
+
+    def state(self) -> tuple[State, Ints]:
+        """The state, and the rows that must be saved with it. Restoring numbers those rows from 0."""
+        entries = self._queue.values()
+        state = {
+            "waiting": [list(msgspec.structs.astuple(entry)) for entry in entries],
+            "early": [[*key, *value] for key, value in self._early.items()],
+            "settled": self._settled.state(),
+            "number": self._number,
+            "rate": self.sample_rate,
+            "room": self._room,
+        }
+        return state, np.array([entry.row for entry in entries], np.int64)
+
+    @property
+    def waiting_events(self) -> int:
+        return len(self._queue)
+
+    @property
+    def waiting_labels(self) -> int:
+        return len(self._early)
+
+    def run(self, records: Sequence[Event], is_event: list[bool], clocks: list[float]) -> Agenda:
+        self._free += self._freed
+        self._freed.clear()
+        agenda = Agenda()
+        rows, labels, positions = agenda.rows, agenda.labels, agenda.positions
+        class_index, by_id, early, free = self._classes.index, self._by_id, self._early, self._free
+        learn_at_once = self._assumed is None
+
+        for position, record in enumerate(records):
+            now = clocks[position]
+            if self._deadlines and self._deadlines[0][0] < now:
+                self._end_waits(now, position, agenda)
+            label = NO_LABEL
+            if record.label is not None and (label := class_index(record.label)) < 0:
+                agenda.refusals.append((position, self._classes.refusal(record.label)))
+                continue
+            id, stream = str(record.id), record.stream
+            if not is_event[position]:
+                if label >= 0:
+                    self._take_label(id, stream if record.names_stream else None, label, now, position, agenda)
+                continue
+
+            if free:
+                row = free.pop()
+            else:
+                row, self.rows = self.rows, self.rows + 1
+            rows.append(row)
+            labels.append(PREDICT)
+            positions.append(position)
+            if id in by_id and stream in by_id[id]:
+                self._drop(by_id[id][stream], "events_expired")
+            if early:
+                label = self._claim_early_label(id, stream, label, now)
+            if label >= 0 and learn_at_once:
+                rows.append(row)
+                labels.append(label)
+                positions.append(position)
+                self._freed.append(row)
+                self._settled.add(id, stream)
+            else:
+                # The clock needs three events to start; till then the event's own time must do.
+                since = now if now == now else math.inf if record.time is None else record.time
+                self._number += 1
+                self._hold(Waiting(id, stream, row, self._number, since + self._wait, label))
+        return agenda
+
+    def tidy(self, now: float, room: int) -> None:
+        """Upkeep at fixed points of the input. `room` is how many events fit the memory set aside for them."""
+        self._room = room
+        if len(self._queue) < self._capacity / 2:
+            self.sample_rate = min(1.0, self.sample_rate * 1.05)
+        if len(self._deadlines) > 2 * len(self._queue):
+            self._index_deadlines()
+        self._settled.forget_beyond(self._limit)
+        self._drop_early([key for key, (_, deadline) in self._early.items() if deadline < now])
+
+    @property
+    def _capacity(self) -> float:
+        return min(self._limit, self._room)
+
+    def _take_label(self, id: str, stream: str | None, label: int, now: float, position: int, agenda: Agenda) -> None:
+        entries = self._by_id.get(id)
+        if entries and stream is None and len(entries) > 1:
+            named = ", ".join(repr(name) for name in list(entries)[:3])
+            reason = f"events with the id {id!r} wait in {len(entries)} streams ({named}); the label must name its stream"
+            agenda.refusals.append((position, Refusal("ambiguous_label", reason)))
+        elif entries and (entry := next(iter(entries.values())) if stream is None else entries.get(stream)):
+            if entry.label >= 0:
+                self._counts["labels_duplicate"] += 1
+            elif self._assumed is None:
+                self._learn(entry, label, position, agenda)
+            else:
+                entry.label = label
+        elif self._settled.holds(id, stream) or (id, stream) in self._early:
+            self._counts["labels_duplicate"] += 1
+        else:
+            self._early[id, stream] = label, now + self._wait
+            if len(self._early) > self._limit:
+                self._drop_early(list(self._early)[: 1 + self._limit // 8])
+
+    def _claim_early_label(self, id: str, stream: str, label: int, now: float) -> int:
+        for key in (id, stream), (id, None):
+            if found := self._early.pop(key, None):
+                if found[1] < now:
+                    self._counts["labels_unmatched"] += 1
+                elif label >= 0:
+                    self._counts["labels_duplicate"] += 1
+                else:
+                    label = found[0]
+        return label
+
+    def _drop_early(self, keys: list[tuple[str, str | None]]) -> None:
+        self._counts["labels_unmatched"] += len(keys)
+        for key in keys:
+            del self._early[key]
+
+    def _hold(self, entry: Waiting) -> None:
+        self._queue[entry.number] = entry
+        self._by_id.setdefault(entry.id, {})[entry.stream] = entry
+        heapq.heappush(self._deadlines, (entry.deadline, entry.number))
+        if self._wait_is_stated and self.sample_rate < 1 and _draw(entry) > self.sample_rate:
+            self._drop(entry, "events_sampled_out")
+        elif len(self._queue) > self._limit or len(self._queue) > self._room:
+            self._thin()
+
+    def _thin(self) -> None:
+        """Let an eighth of the waiting events go, by a hash of the id and never by their label.
+
+        A stated wait is served in full to an even sample. Otherwise we cannot know how long labels take, so an event's
+        chance to stay falls with its age: prompt labels all join, and slow ones still find a sample.
+        """
+        entries = list(self._queue.values())
+        ranks = np.array([_draw(entry) for entry in entries])
+        ages = np.array([self._number + 1 - entry.number for entry in entries])
+        order = np.argsort(ranks if self._wait_is_stated else ranks * ages, kind="stable")
+        kept = int(self._capacity - self._capacity // 8)
+        first_out = order[kept]
+        self.sample_rate = float(ranks[first_out] * (1 if self._wait_is_stated else ages[first_out] / ages[0]))
+        for index in order[kept:].tolist():
+            self._drop(entries[index], "events_sampled_out")
+
+    def _end_waits(self, now: float, position: int, agenda: Agenda) -> None:
+        while self._deadlines and self._deadlines[0][0] < now:
+            entry = self._queue.get(heapq.heappop(self._deadlines)[1])
+            if entry is None:
+                continue
+            if entry.label >= 0:
+                self._learn(entry, entry.label, position, agenda)
+            elif self._assumed is not None:
+                self._counts["labels_assumed"] += 1
+                self._learn(entry, self._classes.index(self._assumed, always=True), position, agenda)
+            else:
+                self._drop(entry, "events_expired")
+
+    def _learn(self, entry: Waiting, label: int, position: int, agenda: Agenda) -> None:
+        agenda.rows.append(entry.row)
+        agenda.labels.append(label)
+        agenda.positions.append(position)
+        self._release(entry)
+        self._settled.add(entry.id, entry.stream)
+
+    def _drop(self, entry: Waiting, count: str) -> None:
+        self._counts[count] += 1
+        self._release(entry)
+
+    def _release(self, entry: Waiting) -> None:
+        del self._queue[entry.number]
+        entries = self._by_id[entry.id]
+        if len(entries) == 1:
+            del self._by_id[entry.id]
+        else:
+            del entries[entry.stream]
+        self._freed.append(entry.row)
+
+    def _index_deadlines(self) -> None:
+        self._deadlines = sorted((entry.deadline, entry.number) for entry in self._queue.values())
+
+
+def _draw(entry: Waiting) -> float:
+    if entry.draw < 0:
+        # CRC-32 is linear, so ids that count up need the extra mixing.
+        mixed = zlib.crc32(entry.id.encode(errors="replace")) * 0x9E3779B97F4A7C15 % 2**64
+        entry.draw = ((mixed ^ mixed >> 31) * 0xBF58476D1CE4E5B9 % 2**64) / 2**64
+    return entry.draw
