@@ -1,0 +1,206 @@
+"""Settings: flags first, then `DRIFTCHAIN_*` variables, then the TOML file."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
+
+from driftchain.service.engine_config import EngineConfig
+from driftchain.streams.errors import UserError
+from driftchain.streams.kafka.settings import KafkaSettings, OwnTopic
+from driftchain.streams.refusals import excerpt
+from driftchain.streams.topics import TopicConfig
+
+DEFAULT_MODEL: Final = "default"
+VARIABLE_PREFIX: Final = "DRIFTCHAIN_"
+# Kubernetes sets these in every pod that shares a namespace with a Service whose name starts with driftchain.
+_SERVICE_LINK = re.compile(r"DRIFTCHAIN_(\w*SERVICE_(HOST|PORT\w*)|\w*PORT_\d+_(TCP|UDP)\w*)=.*|\w*PORT=(tcp|udp)://.*")
+
+TopicName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
+Tree = dict[str, Any]
+
+
+class ModelConfig(EngineConfig):
+    topics: dict[TopicName, TopicConfig] = Field(
+        default_factory=dict, description="The input topics: a list of names, or a table for each."
+    )
+    start: Literal["earliest", "latest"] = Field("earliest", description="Where a new model starts to read.")
+    idle_ticks: bool = Field(True, description="Whether a step also closes when no input comes.")
+    reject_bytes: bool = Field(False, description="Whether a reject holds the record, which may be personal data.")
+
+    @field_validator("topics", mode="before")
+    @classmethod
+    def _name_topics(cls, topics: object) -> object:
+        return _as_tables(topics)
+
+    @property
+    def engine(self) -> EngineConfig:
+        return EngineConfig(**{name: getattr(self, name) for name in EngineConfig.model_fields})
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    kafka: KafkaSettings = Field(default_factory=lambda: KafkaSettings.model_validate({}))
+    models: dict[ModelName, ModelConfig]
+    metrics_host: str = Field("127.0.0.1", description="The address that /metrics, /healthz and /readyz listen on.")
+    metrics_port: int = Field(9464, ge=0, le=65535, description="Their port.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged.")
+    log_format: Literal["auto", "json", "text"] = Field("auto", description="`auto` is text on a terminal, else JSON.")
+
+    @field_validator("log_level", "log_format", mode="before")
+    @classmethod
+    def _lower_case(cls, name: object) -> object:
+        return name.lower() if isinstance(name, str) else name
+
+    @model_validator(mode="after")
+    def _check_topics(self) -> Self:
+        for name, model in self.models.items():
+            if own := model.topics.keys() & {self.kafka.topic(name, kind) for kind in get_args(OwnTopic)}:
+                raise ValueError(f"model {name} cannot read {min(own)}, which it writes itself")
+        return self
+
+    def one_model(self) -> tuple[str, ModelConfig]:
+        if len(self.models) > 1:
+            raise UserError(f"there are several models ({', '.join(self.models)}); pick one with --model")
+        return next(iter(self.models.items()))
+
+
+_SECTIONS: Final[dict[str, type[BaseModel]]] = {
+    "at the top, before any table": Settings,
+    "under [kafka]": KafkaSettings,
+    "under [models.<name>]": ModelConfig,
+    "under [models.<name>.topics.<topic>]": TopicConfig,
+}
+
+
+def load_settings(path: Path | None, **flags: Any) -> Settings:
+    """A flag is named like its setting, and None or empty if not given. `model` picks models from the file."""
+    variables = _read_variables(os.environ)
+    path = path or (Path(named) if (named := variables.pop("config", None)) else None)
+    variables.pop("config", None)
+    tree = _read_toml(path) if path else {}
+    flags = {name: value for name, value in flags.items() if value is not None and value not in ([], ())}
+    picked = _names(flags.pop("model", None) or variables.get("model", []))
+    variables.pop("model", None)
+
+    nested = {name: variables.pop(name) for name in list(variables) if "__" in name}
+    for name, value in nested.items():
+        _put(tree, name.split("__"), value)
+    models = tree["models"] = tree.get("models") or {name: {} for name in picked or [DEFAULT_MODEL]}
+    if not _holds_tables(models) or not isinstance(tree.setdefault("kafka", {}), dict):
+        raise UserError(
+            f"{path or 'settings'}: write Kafka's settings under [kafka] and a model's under [models.<name>]"
+        )
+    if picked:
+        if unknown := set(picked) - set(models):
+            raise UserError(f"there is no model {excerpt(min(unknown))}; the settings have {', '.join(models)}")
+        tree["models"] = {name: models[name] for name in picked}
+    for name, value in (variables | flags).items():
+        _apply(tree, name, value)
+    try:
+        return Settings.model_validate(tree)
+    except ValidationError as error:
+        raise UserError(f"{path or 'settings'}: {describe(error)}") from None
+
+
+def describe(error: ValidationError) -> str:
+    """Every fault on one line. Values are left out, since any of them may be a password in the wrong place."""
+    faults: dict[str, str] = {}
+    for fault in error.errors(include_input=False, include_url=False):
+        # The tail of a location may name one branch of a union rather than a key.
+        keys = [str(key) for key in fault["loc"] if key not in ("str", "int", "float", "bool", "[key]")]
+        if fault["type"] == "extra_forbidden":
+            message = f"unknown setting{_suggest(keys[-1])}"
+        elif fault["type"] == "string_pattern_mismatch":
+            message = "a name is letters, digits, '_' and '-'; a topic's or a prefix may also hold '.'"
+        else:
+            message = fault["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
+        faults.setdefault(".".join(key if key.isprintable() else repr(key) for key in keys), message)
+    return "; ".join(f"{where}: {message}" if where else message for where, message in faults.items())
+
+
+def _suggest(key: str) -> str:
+    homes = {name: home for home, section in reversed(_SECTIONS.items()) for name in section.model_fields}
+    close = difflib.get_close_matches(re.sub(r"[-. ]", "_", key.lower()), homes, n=1, cutoff=0.7)
+    return f" (did you mean {close[0]}, {homes[close[0]]}?)" if close else ""
+
+
+def _read_toml(path: Path) -> Tree:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise UserError(f"{path} is not UTF-8; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = "; text and durations need straight quotes, as in step = \"1h\", and Windows paths 'single' ones"
+        is_about_value = str(error).startswith(("Invalid value", "Expected newline", "Unescaped", "Invalid hex"))
+        raise UserError(f"{path} is not valid TOML: {error}{hint if is_about_value else ''}") from None
+
+
+def _read_variables(environment: Mapping[str, str]) -> Tree:
+    variables: Tree = {}
+    known = {"config", "model", *Settings.model_fields, *KafkaSettings.model_fields, *ModelConfig.model_fields}
+    known -= {"kafka", "models"}
+    for variable, value in environment.items():
+        # Compose passes an unset variable on as an empty one.
+        if not variable.startswith(VARIABLE_PREFIX) or not value or _SERVICE_LINK.fullmatch(f"{variable}={value}"):
+            continue
+        name = re.sub(r"^kafka__?", "", variable.removeprefix(VARIABLE_PREFIX).lower())
+        name = "topics" if name == "topic" else name
+        if name not in known and not name.startswith("models__"):
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f" (did you mean {VARIABLE_PREFIX}{close[0].upper()}?)" if close else ""
+            raise UserError(f"the variable {variable} names no setting{hint}")
+        variables[name] = value
+    return variables
+
+
+def _put(tree: Tree, keys: list[str], value: object) -> None:
+    """Set a nested key. A variable's name cannot hold capitals, dots or dashes, so it matches without them."""
+    key = next((old for old in tree if re.sub(r"[.-]", "_", old.lower()) == keys[0]), keys[0])
+    if len(keys) == 1:
+        tree[key] = _keep_tables(value, tree.get(key)) if key == "topics" else value
+        return
+    below = _as_tables(tree.get(key, {})) if key == "topics" else tree.get(key)
+    tree[key] = below if isinstance(below, dict) else {}
+    _put(tree[key], keys[1:], value)
+
+
+def _apply(tree: Tree, name: str, value: object) -> None:
+    """Set a setting by its bare name; a model's setting goes to every model."""
+    if name in KafkaSettings.model_fields:
+        tree["kafka"][name] = value
+    elif name in ModelConfig.model_fields:
+        if name == "topics" and len(tree["models"]) > 1:
+            raise UserError(f"which model reads the topic? Pick one of {', '.join(tree['models'])} with --model")
+        for model in tree["models"].values():
+            _put(model, [name], value)
+    else:
+        tree[name] = value
+
+
+def _keep_tables(names: Any, old: object) -> Tree:
+    """Naming a topic again keeps its field map."""
+    return {name: old.get(name, {}) if isinstance(old, dict) else {} for name in _names(names)}
+
+
+def _as_tables(topics: Any) -> Any:
+    is_names = isinstance(topics, str) or (isinstance(topics, list) and all(isinstance(t, str) for t in topics))
+    return {name: {} for name in _names(topics)} if is_names else topics
+
+
+def _holds_tables(models: object) -> bool:
+    return isinstance(models, dict) and all(isinstance(model, dict) for model in models.values())
+
+
+def _names(listed: str | Iterable[str]) -> list[str]:
+    parts = (listed if isinstance(listed, str) else ",".join(listed)).split(",")
+    return [part.strip() for part in parts if part.strip()]

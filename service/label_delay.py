@@ -1,0 +1,101 @@
+"""Holds labels back as the real world does, for `backtest`, `send` and `demo`."""
+
+import heapq
+import statistics
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
+from typing import Final
+
+from driftchain.service.engine_config import EngineConfig
+from driftchain.streams.errors import UserError
+from driftchain.streams.event import LABEL, Event
+from driftchain.streams.refusals import excerpt
+from driftchain.streams.spans import parse_span
+
+_LOOK_AHEAD: Final = 5
+
+
+def parse_delay(delay: str | int | None) -> tuple[int | None, float | None]:
+    """`(rows, None)` or `(None, seconds)`."""
+    try:
+        return parse_span(delay or 0)
+    except ValueError as error:
+        raise UserError(f"label delay: {error}, or a count of rows") from None
+
+
+def delay_labels(events: Iterable[Event], delay: str | int | None, limits: EngineConfig) -> Iterator[Event]:
+    """The events without their labels, and each label as a message before the first event that may know it.
+
+    That is the first event at or after the label's time plus `delay`, or `delay` rows on if it is a bare number.
+    Labels still held at the end follow the last event. Raises UserError where an engine with these `limits`
+    would have forgotten an event before its label came.
+    """
+    rows, seconds = parse_delay(delay)
+    if seconds and seconds >= limits.wait_seconds:
+        raise UserError(f"labels delayed by {delay} would come after their events expire; set a longer --label-wait")
+    if rows:
+        return _delay(((event, float(row)) for row, event in _count_events(events)), rows, limits)
+    return _delay(_with_sound_times(events, seconds), seconds, limits) if seconds else iter(events)
+
+
+def _delay(clocked: Iterable[tuple[Event, float]], delay: float, limits: EngineConfig) -> Iterator[Event]:
+    held: list[tuple[float, int, Event]] = []
+    held_ids: set[tuple[str, str]] = set()
+    for order, (event, now) in enumerate(clocked):
+        if event.kind == LABEL:
+            yield event
+            continue
+        while held and held[0][0] <= now:
+            message = heapq.heappop(held)[2]
+            held_ids.remove((message.stream, str(message.id)))
+            yield message
+        key = (event.stream, str(event.id))
+        if key in held_ids:
+            raise UserError(
+                f"the id {excerpt(event.id)} comes again before its delayed label, which would join the wrong event; "
+                'name a column of unique ids with --id, or number the rows with --id ""'
+            )
+        if event.label is None:
+            yield event
+            continue
+        if len(held) >= limits.max_waiting:
+            raise UserError(f"over {limits.max_waiting:,} labels are delayed at once; set a higher --max-waiting")
+        # Naming the stream keeps apart two streams that use the same ids.
+        message = Event(event.id, event.stream, None, {}, event.label, LABEL)
+        heapq.heappush(held, (now + delay, order, message))
+        held_ids.add(key)
+        yield Event(event.id, event.stream, event.time, event.features, None, names_stream=event.names_stream)
+    for _, _, message in sorted(held):
+        yield message
+
+
+def _count_events(events: Iterable[Event]) -> Iterator[tuple[int, Event]]:
+    row = 0
+    for event in events:
+        row += event.kind != LABEL
+        yield row, event
+
+
+def _with_sound_times(events: Iterable[Event], delay: float) -> Iterator[tuple[Event, float]]:
+    """Each event with its time, or with its neighbours' where it has none or a lone one far ahead.
+
+    A single row dated next year would otherwise release every held label early.
+    """
+    window: deque[Event | None] = deque()
+    last: float | None = None
+    for newest in chain(events, repeat(None, _LOOK_AHEAD)):
+        window.append(newest)
+        if len(window) <= _LOOK_AHEAD or (event := window.popleft()) is None:
+            continue
+        if event.kind != LABEL:
+            time = event.time
+            if time is None or last is None or time > last + delay:
+                coming = [e.time for e in window if e is not None and e.time is not None and e.kind != LABEL]
+                usual = statistics.median_low(coming) if coming else None
+                if time is None or (usual is not None and len(coming) > 2 and time > usual + delay):
+                    time = usual if last is None else last
+            if time is None:
+                raise UserError("a delay in time needs times: name their column with --time, or delay by rows")
+            last = time
+        yield event, last or 0.0

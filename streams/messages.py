@@ -1,0 +1,105 @@
+"""Records out: predictions, drift messages and rejects, and the events that `send` writes."""
+
+import base64
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import repeat
+from operator import attrgetter
+from typing import Annotated, Any, Final
+
+import msgspec
+import numpy as np
+from msgspec import UNSET, Meta, UnsetType
+
+from driftchain.streams.event import LABEL, Event, Label, Predictions, Refusal
+from driftchain.streams.times import write_time
+
+MAX_REJECT_BYTES: Final = 64 * 1024
+_encode = msgspec.json.Encoder().encode
+
+
+class Prediction(msgspec.Struct, gc=False):
+    """The answer to one event."""
+
+    id: Annotated[str | int, Meta(description="The event's id.")]
+    stream: str
+    time: Annotated[Annotated[datetime, Meta(tz=True)] | None, Meta(description="The event's time, in UTC.")]
+    prediction: Annotated[Label | None, Meta(description="The most probable class; null before any label.")]
+    probabilities: Annotated[dict[str, Annotated[float, Meta(ge=0, le=1)]], Meta(description="By class.")]
+    step: Annotated[int, Meta(ge=0, description="The step whose chain served the event.")]
+
+
+class Reject(msgspec.Struct, omit_defaults=True):
+    """A record, or one element of an array, that was not taken."""
+
+    topic: str
+    partition: int
+    offset: int
+    code: Annotated[str, Meta(description="The kind of fault, from a small fixed set.")]
+    reason: str
+    element: Annotated[int, Meta(description="Its place in the array, from 0.")] | UnsetType = UNSET
+    value_base64: Annotated[str, Meta(description="The record's first 64 KiB, under reject_bytes.")] | UnsetType = UNSET
+    value_bytes: Annotated[int, Meta(description="The record's whole length, under reject_bytes.")] | UnsetType = UNSET
+
+
+def class_name(label: Label) -> str:
+    """A class as a key of `probabilities`."""
+    return label if isinstance(label, str) else _encode(label).decode()
+
+
+def prediction_messages(events: Sequence[Event], predictions: Predictions) -> list[bytes]:
+    """One JSON object for each row of `predictions`. Built column by column, with no Python code per row."""
+    answered = list(map(events.__getitem__, predictions.positions.tolist()))
+    if not answered:
+        return []
+    names = list(map(class_name, predictions.classes))
+    best: list[Label | None] = []
+    probabilities: list[dict[str, float]] = []
+    # `known` changes only where a class first appears, so there are few runs.
+    cuts = np.flatnonzero(np.diff(predictions.known)) + 1
+    for rows, known in zip(np.split(predictions.probabilities, cuts), predictions.known[[0, *cuts]], strict=True):
+        rows = rows[:, :known]
+        best += map(predictions.classes.__getitem__, rows.argmax(axis=1).tolist()) if known else [None] * len(rows)
+        probabilities += map(dict, map(zip, repeat(names), rows.round(9).tolist()))
+    seconds = list(map(attrgetter("time"), answered))
+    distinct = set(seconds)
+    times = dict(zip(distinct, map(write_time, distinct), strict=True))
+    messages = map(
+        Prediction,
+        map(attrgetter("id"), answered),
+        map(attrgetter("stream"), answered),
+        map(times.__getitem__, seconds),
+        best,
+        probabilities,
+        predictions.steps.tolist(),
+    )
+    return list(map(_encode, messages))
+
+
+def drift_message(message: dict[str, Any]) -> bytes:
+    return _encode(message)
+
+
+def reject_message(
+    refusal: Refusal, topic: str, partition: int, offset: int, element: int | None = None, value: bytes | None = None
+) -> bytes:
+    """Pass `value` only where the user asked for it: it may be personal data."""
+    reject = Reject(topic, partition, offset, refusal.code, refusal.reason, UNSET if element is None else element)
+    if value is not None:
+        reject.value_base64 = base64.b64encode(value[:MAX_REJECT_BYTES]).decode()
+        reject.value_bytes = len(value)
+    return _encode(reject)
+
+
+def event_message(event: Event) -> bytes:
+    """The record that a topic with no field map reads as this event."""
+    record: dict[str, object] = {"id": event.id}
+    if event.names_stream:
+        record["stream"] = event.stream
+    if event.time is not None:
+        record["time"] = write_time(event.time)
+    if event.kind != LABEL:
+        record["features"] = event.features
+    if event.label is not None:
+        record["label"] = event.label
+    return _encode(record)

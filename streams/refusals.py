@@ -1,0 +1,29 @@
+"""Why the wire format turns a record away, and the limits past which it does."""
+
+from typing import Final, Literal
+
+from driftchain.streams.event import Refusal
+
+MAX_RECORD_BYTES: Final = 4 * 1024 * 1024
+MAX_ELEMENTS: Final = 50_000
+MAX_FIELDS: Final = 10_000
+MAX_DEPTH: Final = 16
+MAX_NAME_LENGTH: Final = 256  # of a field name, an id, a stream or a label
+
+Code = Literal[
+    "empty", "binary", "bad_json", "bad_row", "too_large", "bad_field", "missing_field", "bad_time", "ambiguous_time"
+]
+
+
+class Refused(Exception):
+    """Carries a refusal out of the code that reads one record. It never leaves `streams`."""
+
+    def __init__(self, code: Code, reason: str) -> None:
+        super().__init__(reason)
+        self.refusal = Refusal(code, reason)
+
+
+def excerpt(text: object) -> str:
+    """Users' text for a one-line message: quoted, escaped and short."""
+    whole = str(text)
+    return repr(whole if len(whole) <= 40 else whole[:40] + "…")

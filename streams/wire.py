@@ -1,0 +1,191 @@
+"""Records in: JSON bytes to events."""
+
+from typing import Annotated, Any, Final
+
+import msgspec
+
+from driftchain.streams.assembly import NO_ID, Assembler
+from driftchain.streams.cells import TextCells, read_category
+from driftchain.streams.documents import Fields, flatten, parse_json
+from driftchain.streams.event import EVENT, Cell, Event, Refusal
+from driftchain.streams.layout import Layout, check_names, fold_name
+from driftchain.streams.refusals import MAX_ELEMENTS, MAX_NAME_LENGTH, MAX_RECORD_BYTES, Refused, excerpt
+from driftchain.streams.topics import KEY, ROLES, TopicConfig, is_key
+
+_CACHED_NAMES: Final = 50_000
+_Scalar = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | str | bool | None
+
+
+class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """The documented shape, which needs no field map."""
+
+    id: _Scalar = None
+    stream: _Scalar = None
+    time: _Scalar = None
+    features: dict[str, float | str | bool | None] | None = None
+    label: _Scalar | msgspec.UnsetType = msgspec.UNSET
+
+
+# msgspec checks every value's type as it parses. What these two turn down is parsed again by `parse_json`.
+_decode_envelopes = msgspec.json.Decoder(_Envelope | list[_Envelope]).decode
+_decode_flat = msgspec.json.Decoder(dict[str, _Scalar] | list[dict[str, _Scalar]]).decode
+_is_text = str.__instancecheck__
+
+
+class Decoder:
+    """Reads one topic's records. It keeps only caches, so an answer never depends on earlier records."""
+
+    def __init__(self, topic: str, config: TopicConfig) -> None:
+        self._topic = topic
+        self._config = config
+        self._assemble = Assembler(topic, config).event
+        self._texts = TextCells(config.decimal or ".")
+        self.layouts: dict[tuple[str, ...], Layout] = {}
+        self._cached_names = 0
+        self._short_names: set[str] = set()
+        self._single = {fold_name(config.path(role)) for role in ROLES} - {""}
+        self._from_key = [role for role in ROLES if is_key(config.path(role))]
+        mapped = config.model_dump(exclude_defaults=True).keys() & {*ROLES, "features", "use", "ignore", "categories"}
+        self._takes_envelopes = not mapped and config.role != "labels"
+
+    def decode(
+        self, value: bytes | None, key: bytes | None, partition: int, offset: int, timestamp_ms: int
+    ) -> Event | Refusal | list[Event | Refusal]:
+        """A list exactly when the record is a JSON array. Never raises."""
+        read = self.read(value, key)
+        if type(read) is Event:
+            if read.id == NO_ID:
+                read.id = f"{self._topic}:{partition}:{offset}"
+            if read.time is None:
+                read.time = _record_time(timestamp_ms)
+        elif type(read) is list:
+            for element, event in enumerate(read):
+                if type(event) is Event:
+                    if event.id == NO_ID:
+                        event.id = f"{self._topic}:{partition}:{offset}:{element}"
+                    if event.time is None:
+                        event.time = _record_time(timestamp_ms)
+        return read
+
+    def read(self, value: bytes | None, key: bytes | None = None) -> Event | Refusal | list[Event | Refusal]:
+        """As `decode`, but a missing id stays `NO_ID` and a missing time None."""
+        if value is None:
+            return Refusal("empty", "the record is a tombstone: it has no value")
+        if len(value) > MAX_RECORD_BYTES:
+            return Refusal("too_large", f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes")
+        parsed: Any
+        try:
+            if self._takes_envelopes and b'"features"' in value:
+                parsed, read_one = _decode_envelopes(value), self._read_envelope
+            else:
+                parsed, read_one = _decode_flat(value), self._read_fields
+        except ValueError:
+            try:
+                parsed, read_one = parse_json(value), self._read_document
+            except Refused as refused:
+                return refused.refusal
+        if type(parsed) is not list:
+            try:
+                return read_one(parsed, key)
+            except Refused as refused:
+                return refused.refusal
+        if len(parsed) > MAX_ELEMENTS:
+            return Refusal("too_large", f"the array has {len(parsed):,} elements; the limit is {MAX_ELEMENTS:,}")
+        elements: list[Event | Refusal] = []
+        for element in parsed:
+            try:
+                elements.append(read_one(element, key))
+            except Refused as refused:
+                elements.append(refused.refusal)
+        return elements
+
+    def _read_envelope(self, record: Any, key: bytes | None) -> Event:
+        features, label = record.features, record.label
+        if features:
+            if not self._short_names.issuperset(features):
+                check_names(list(features))
+                self._short_names = set(features) | (self._short_names if len(self._short_names) < 5000 else set())
+            self._clean(features)
+        has_label = label is not msgspec.UNSET
+        return self._assemble(
+            record.id,
+            record.stream,
+            record.time,
+            label if has_label else None,
+            features or {},
+            features is not None,
+            has_label,
+        )
+
+    def _read_document(self, document: Any, key: bytes | None) -> Event:
+        return self._read_fields(flatten(document, self._single), key)
+
+    def _read_fields(self, fields: Any, key: bytes | None) -> Event:
+        layout = self.layouts.get(names := tuple(fields)) or self._add_layout(names)
+        id, stream, time, label = map(fields.get, layout.roles.values())
+        if "id" in self._from_key:
+            id = _read_key(key, self._config.path("id"))
+        if "stream" in self._from_key:
+            stream = _read_key(key, self._config.path("stream"))
+
+        surely_event = layout.has_features_object
+        if surely_event:
+            features = dict(zip(layout.features.values(), map(fields.get, layout.features), strict=True))
+        elif layout.holder is not None and fields[layout.holder] is not None:
+            if fields[layout.holder] != "":
+                raise Refused("bad_field", f"{excerpt(layout.holder)} must be an object")
+            features, surely_event = {}, True
+        elif layout.holder is not None:
+            features = {}
+        else:
+            features = fields
+            for name in layout.dropped:
+                del features[name]
+        for name in layout.categories:
+            features[name] = read_category(features[name])
+        self._clean(features)
+
+        event = self._assemble(id, stream, time, label, features, surely_event, layout.roles["label"] is not None)
+        for role in layout.absent:
+            if role == "id" or (role != "label" and event.kind == EVENT):
+                path = excerpt(self._config.path(role))
+                raise Refused("missing_field", f"the record has no field {path}, which is set as its {role}")
+        return event
+
+    def _clean(self, features: dict[str, Cell]) -> None:
+        texts = self._texts
+        if not texts.unchanged.issuperset(filter(_is_text, features.values())):
+            for name, cell in features.items():
+                if type(cell) is str:
+                    features[name] = texts[cell]
+
+    def _add_layout(self, names: tuple[str, ...]) -> Layout:
+        layout = Layout(names, self._config)
+        self._cached_names += len(names)
+        if self._cached_names > _CACHED_NAMES:
+            self.layouts, self._cached_names = {}, len(names)
+        self.layouts[names] = layout
+        return layout
+
+
+def _record_time(timestamp_ms: int) -> float | None:
+    # Kafka gives -1 for no timestamp, and passes on whatever else a producer sets.
+    return timestamp_ms / 1000 if 0 <= timestamp_ms < 2.5e14 else None
+
+
+def _read_key(key: bytes | None, path: str) -> Any:
+    if not key:
+        raise Refused("missing_field", f"the record has no key, which the field map reads as {excerpt(path)}")
+    if path != KEY:
+        try:
+            fields: Fields = flatten(parse_json(key))
+        except Refused:
+            raise Refused("bad_field", f"the key is not a JSON object, so it has no {excerpt(path)}") from None
+        if (inner := path.removeprefix(f"{KEY}.")) not in fields:
+            raise Refused("missing_field", f"the key has no field {excerpt(inner)}")
+        return fields[inner]
+    text = key[: 4 * MAX_NAME_LENGTH + 4].decode(errors="surrogateescape")
+    if not text.isprintable():
+        raise Refused("bad_field", "the key is binary; only text and JSON keys are read")
+    # A JSON serializer puts quotes around a text key.
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
