@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
+from itertools import pairwise
 
 import numpy as np
 
@@ -84,7 +85,7 @@ def line_chart(
             shape.append(tag("text", str(band.number), x=left, y=top - 7, class_="middle"))
             numbered = left
         parts.append(tag("g", tag("title", band.note), *shape, class_=f"band {band.scope}"))
-    middles = [timeline.x((start + stop) / 2) for start, stop in zip(edges, edges[1:], strict=False)]
+    middles = [timeline.x((start + stop) / 2) for start, stop in pairwise(edges)]
     for style, line in lines.items():
         points = [f"{x:.1f},{y(value):.1f}" for x, value in zip(middles, line, strict=True)]
         # The first point twice, so that a line of one point still shows as a dot.

@@ -12,6 +12,7 @@ from driftchain.service.status import PHASES, ModelStatus
 
 MAX_CLASSES = 20
 _SCOPES = ("model", "stream")
+_ERROR_KINDS = ("transaction", "restore", "gap", "snapshot", "trim", "internal")
 
 _COUNTERS = {
     "events": "Events answered.",
@@ -122,7 +123,7 @@ def _service_readings(model: ModelStatus) -> dict[str, Reading]:
         **model.gauges,
         # A series that starts at 0 lets increase() see its first rise.
         "rejects": dict(model.rejects),
-        "errors": {"transaction": 0, "restore": 0, "gap": 0, **model.errors},
+        "errors": dict.fromkeys(_ERROR_KINDS, 0) | model.errors,
         "alarms": {scope: model.alarms[scope] for scope in _SCOPES},
         "model_phase": {phase: float(phase == model.phase) for phase in PHASES},
         "lag_records": model.lag,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, State, compiled, grown
-from driftchain.service.monitoring.feature_shift import BINS, MISSING, TOP_FEATURES, bin_of, largest
+from driftchain.service.monitoring.feature_shift import BINS, MISSING, bin_of, top_columns
 from driftchain.service.observations import ClosedStep, Names
 
 _MIN_LABELS = 256
@@ -38,7 +38,7 @@ class EffectChange:
             changes = (self._steps * _explained(self._sums, self._totals)).round(4)
             self.ranking = [
                 {"feature": self._names.columns[column], "change": float(changes[column])}
-                for column in largest(changes, TOP_FEATURES)
+                for column in top_columns(changes, self._names)
             ]
             self._sums[:], self._totals[:], self._steps = 0, 0, 0
 

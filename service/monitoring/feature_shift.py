@@ -70,7 +70,7 @@ class FeatureShift:
                 "how": self._describe(column, change[column], float(shifts[column])),
                 "beyond_chance": bool(shifts[column] > _CHANCE * np.sqrt((1 + 1 / windows[column]) / self._events)),
             }
-            for column in largest(shifts, TOP_FEATURES)
+            for column in top_columns(shifts, self._names)
         ]
         windows += 1
         usual += change / np.minimum(windows, _MEMORY_WINDOWS)[:, None]
@@ -99,9 +99,13 @@ class FeatureShift:
         return "lower" if below.max() > 0.7 * shift else "higher" if -below.min() > 0.7 * shift else "spread"
 
 
-def largest(values: Floats, count: int) -> list[int]:
-    """Where the largest positive values are, largest first."""
-    return [at for at in np.argsort(-values, kind="stable")[:count].tolist() if values[at] > 0]
+def top_columns(sizes: Floats, names: Names) -> list[int]:
+    """Largest first. A feature that holds both numbers and text has two columns, and only the first is listed."""
+    columns: dict[str | None, int] = {}
+    for column in np.argsort(-sizes, kind="stable")[: 2 * TOP_FEATURES].tolist():
+        if sizes[column] > 0:
+            columns.setdefault(names.columns[column], column)
+    return list(columns.values())[:TOP_FEATURES]
 
 
 @compiled

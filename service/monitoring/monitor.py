@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from datetime import UTC, datetime
+
+from msgspec import to_builtins
 
 from driftchain.models.arrays import Floats, Ints, State
 from driftchain.service.monitoring.divergence import Divergence
@@ -11,6 +12,7 @@ from driftchain.service.monitoring.episodes import Episodes, Message
 from driftchain.service.monitoring.feature_shift import FeatureShift
 from driftchain.service.monitoring.quality import Outcomes, StepQuality
 from driftchain.service.observations import ClosedStep, Names, Scored
+from driftchain.streams.times import write_time
 
 
 class Monitor:
@@ -58,7 +60,7 @@ class Monitor:
             "step": step.number,
             "time": _iso(step.time),
             "labels": len(step.labels),
-            **self._quality.close([str(label) for label in self._names.classes]),
+            **self._quality.close(self._names.classes),
             **self._divergence.see(step),
             "feature_shift": self._shift.ranking,
             "effect_change": self._effects.ranking,
@@ -93,8 +95,6 @@ def _dated(message: Message, step: int, time: float | None) -> Message:
 
 
 def _iso(time: float | None) -> str | None:
-    return (
-        None
-        if time is None or math.isnan(time)
-        else datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
-    )
+    """Spelled as in a prediction."""
+    text: str | None = to_builtins(write_time(None if time is None or math.isnan(time) else time))
+    return text

@@ -6,6 +6,8 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask, State, compiled, grown
 from driftchain.service.observations import Scored
+from driftchain.streams.event import Label
+from driftchain.streams.messages import class_name
 
 PROBABILITY_FLOOR = 0.001
 CONFIDENCE_BINS = 10
@@ -36,7 +38,7 @@ class StepQuality:
         answers = (scored.labels, scored.probabilities, scored.majority, scored.repeat_last)
         return Outcomes(*_score(*answers, self._hits, self._gaps, self._losses, self._class_counts))
 
-    def close(self, class_names: list[str]) -> dict[str, Any]:
+    def close(self, classes: list[Label]) -> dict[str, Any]:
         """The step's figures, as fields of its message."""
         present = np.flatnonzero(self._hits[:, _LABELS])
         hits = self._hits[present]
@@ -54,7 +56,7 @@ class StepQuality:
         return {
             "quality": served,
             "baselines": {"majority": majority, "repeat_last": repeat_last},
-            "class_balance": {class_names[label]: round(share, 4) for label, share in shares},
+            "class_balance": {class_name(classes[label]): round(share, 4) for label, share in shares},
         }
 
     def state(self) -> State:

@@ -40,7 +40,7 @@ class SlowRise:
         self._feed(block)
         if not self._adwin.drift_detected:
             return None
-        # ADWIN drops old blocks only until the rest look alike, so the cut is placed anew where the two means differ most.
+        # ADWIN drops blocks only until the rest look alike. The change is where the two means differ most.
         values = np.array(self._blocks)
         sizes = np.arange(1, len(values))
         gaps = np.cumsum(values[:, 0] - values[:, 0].mean())[:-1]
