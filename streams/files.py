@@ -80,8 +80,8 @@ class EventFile:
             raise UserError(f"{self.name}: {self._wrong_encoding()}") from None
 
     def _open(self, stack: ExitStack) -> io.TextIOWrapper:
-        is_stdin = str(self.path) == "-"
-        self._raw = stack.enter_context(open(sys.stdin.fileno() if is_stdin else self.path, "rb", closefd=not is_stdin))  # noqa: SIM115
+        source = sys.stdin.fileno() if str(self.path) == "-" else self.path
+        self._raw = stack.enter_context(open(source, "rb", closefd=source is self.path))  # noqa: SIM115
         data = stack.enter_context(gzip.open(self._raw)) if self._raw.peek(2).startswith(b"\x1f\x8b") else self._raw
         if (name := binary_format(start := data.peek(8))) and not start.startswith(b"\x00"):
             raise Refused("binary", f"this is {name}; save it as CSV or JSON Lines")

@@ -33,6 +33,7 @@ class Layout:
 
     def __init__(self, names: Sequence[str], config: TopicConfig) -> None:
         check_names(names)
+        self.names = names
         folded = list(map(fold_name, names))
         self.roles: dict[str, str | None] = {role: _find(config.path(role), names, folded) for role in ROLES}
         # A field that the user named must be there; a typing error would otherwise pass for an absent value.
@@ -62,6 +63,12 @@ class Layout:
                 if _listed(config.categories, source, name):
                     self.categories.append(name)
         self.dropped = [name for name in names if name not in self.features]
+
+    @property
+    def listing(self) -> str:
+        """The names, for a message; labels tend to stand first or last."""
+        quoted = list(map(excerpt, self.names))
+        return "the columns are " + ", ".join(quoted if len(quoted) <= 12 else [*quoted[:8], "…", *quoted[-3:]])
 
 
 def _find(path: str, names: Sequence[str], folded: list[str]) -> str | None:

@@ -13,6 +13,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from driftchain.streams.event import LABEL, Event, Label, Predictions, Refusal
 from driftchain.streams.times import write_time
+from driftchain.streams.topics import KEY, ROLES, TopicConfig, is_key
 
 MAX_REJECT_BYTES: Final = 64 * 1024
 _encode = msgspec.json.Encoder().encode
@@ -91,15 +92,19 @@ def reject_message(
     return _encode(reject)
 
 
-def event_message(event: Event) -> bytes:
-    """The record that a topic with no field map reads as this event."""
-    record: dict[str, object] = {"id": event.id}
-    if event.names_stream:
-        record["stream"] = event.stream
-    if event.time is not None:
-        record["time"] = write_time(event.time)
+def event_record(event: Event, topic: TopicConfig) -> tuple[bytes, bytes]:
+    """The key and value that a topic with this field map reads as this event. The key is the stream unless mapped."""
+    fields = (event.id, event.stream if event.names_stream else None, write_time(event.time), event.label)
+    record: dict[str, object] = {}
+    key: dict[str, object] = {}
+    for role, path, value in zip(ROLES, (topic.id, topic.stream, topic.time, topic.label), fields, strict=True):
+        if path is None:
+            if value is not None:
+                record[role] = value
+        elif is_key(path):
+            key[path.removeprefix(f"{KEY}.")] = value
+        elif path:
+            record[path] = value
     if event.kind != LABEL:
-        record["features"] = event.features
-    if event.label is not None:
-        record["label"] = event.label
-    return _encode(record)
+        record.update({holder: event.features} if (holder := topic.path("features")) else event.features)
+    return (_encode(key) if key and KEY not in key else str(key.get(KEY, event.stream)).encode()), _encode(record)

@@ -47,7 +47,9 @@ class Table:
         self.layout = Layout(list(self._places), config)
         for role in ROLES:
             if role in self.layout.absent or is_key(config.path(role)):
-                raise Refused("missing_field", f"there is no column {excerpt(config.path(role))}; {self._list_names()}")
+                raise Refused(
+                    "missing_field", f"there is no column {excerpt(config.path(role))}; {self.layout.listing}"
+                )
 
         self._assembler = Assembler(stream, config)
         if config.time_format is None and (time := self.layout.roles["time"]):
@@ -67,10 +69,6 @@ class Table:
             line = self._skipped + (rows[-1][1] + 1 if rows else self._reader.line_num)
             raise Refused("bad_row", f"near line {line}: a quote is not closed, or a cell is huge ({error})") from None
         return rows
-
-    def _list_names(self) -> str:
-        shown = ", ".join(map(excerpt, islice(self._places, 12)))
-        return f"the columns are {shown}{', …' if len(self._places) > 12 else ''}"
 
     def _infer_time_format(self, place: int) -> str | None:
         """01/02/2024 reads both ways, so look on for a day past the 12th."""

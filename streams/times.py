@@ -47,7 +47,7 @@ def read_time(value: object, time_format: str | None = None) -> float | None:
     """Seconds since 1970, or None for an empty field."""
     if isinstance(value, str):
         # Nearly all times are ISO 8601 with a zone; the check on the length keeps digit strings off this path.
-        if time_format is None and len(value) >= 20:
+        if len(value) >= 20:
             try:
                 moment = datetime.fromisoformat(value)
                 if moment.tzinfo is not None and 1 < moment.year < 9999:

@@ -1,0 +1,61 @@
+"""Flags that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+class Start(StrEnum):
+    earliest = "earliest"
+    latest = "latest"
+
+
+class Order(StrEnum):
+    check = "check"
+    time = "time"
+    file = "file"
+
+
+class DemoData(StrEnum):
+    flights = "flights"
+    fleet = "fleet"
+
+
+def _reading(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help)
+
+
+FILE_HELP = "CSV or JSON Lines, plain or gzipped; - for standard input."
+
+File = Annotated[Path, Argument(metavar="FILE", help=FILE_HELP, allow_dash=True)]
+Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")]
+Servers = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Kafka brokers, with commas; 127.0.0.1:9092 if not set.")
+]
+Model = Annotated[str | None, Option(metavar="NAME", help="The model, where the settings have several.")]
+Step = Annotated[str | None, Option(metavar="1h|500", help="A step's length: event time, or a count of labels.")]
+LabelDelay = Annotated[str | None, Option(metavar="1d|48", help="Hold each label back by event time, or by rows.")]
+LabelWait = Annotated[str | None, Option(metavar="90d", help="How long an event waits for its label.")]
+MaxWaiting = Annotated[int | None, Option(metavar="N", help="How many events may wait for a label at once.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Restart = Annotated[Start | None, Option(help="Read the input from here, not from the current offsets.")]
+
+Id = Annotated[str | None, _reading("FIELD", 'The field of unique ids; "" for none.')]
+Stream = Annotated[str | None, _reading("FIELD", "The field that names the stream.")]
+Time = Annotated[str | None, _reading("FIELD", "The field of event times.")]
+Label = Annotated[str | None, _reading("FIELD", "The field to predict.")]
+Use = Annotated[list[str] | None, _reading("A,B", "The only features to read; * matches any text.")]
+Ignore = Annotated[list[str] | None, _reading("A,B", "Fields to drop.")]
+Categories = Annotated[list[str] | None, _reading("A,B", "Numeric features that are codes, not amounts.")]
+TimeFormat = Annotated[str | None, _reading("FORMAT", "day-first, month-first, s, ms, us, ns, excel or %d.%m.%Y.")]
+Decimal = Annotated[str | None, _reading(".|,", "The decimal mark, where 1,234 reads either way.")]
+Delimiter = Annotated[str | None, _reading("CHAR", "A CSV file's delimiter, if its header does not show it.")]
+Encoding = Annotated[str, _reading("NAME", "The file's text encoding.")]
+RowOrder = Annotated[
+    Order,
+    Option(
+        help="check: stop if the rows are out of time order. time: sort them in memory. file: take them as they come.",
+    ),
+]
