@@ -58,7 +58,7 @@ def serve(
     step: flag.Step = None,
     start: Annotated[flag.Start | None, Option(help="Where a new model starts to read.")] = None,
     idle_ticks: Annotated[bool | None, Option(help="Whether a step also closes when no input comes.")] = None,
-    prefix: Annotated[str | None, Option(metavar="TEXT", help="Begins the names of topics and groups.")] = None,
+    prefix: flag.Prefix = None,
     metrics_host: Annotated[str | None, Option(metavar="HOST", help="127.0.0.1 if not set.")] = None,
     metrics_port: Annotated[int | None, Option(metavar="PORT", help="9464 if not set.")] = None,
     log_level: Annotated[str | None, Option(metavar="LEVEL", help="debug, info, warning or error.")] = None,
@@ -207,13 +207,14 @@ def demo(
 def list_models(
     config: flag.Config = None,
     bootstrap_servers: flag.Servers = None,
+    prefix: flag.Prefix = None,
     model: flag.Model = None,
     as_json: flag.Json = False,
 ) -> None:
     """Show each model's snapshots and owner."""
     from driftchain.service.commands import state
 
-    state.list_models(_settings(config, bootstrap_servers=bootstrap_servers, model=model), model, as_json)
+    state.list_models(_settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model), as_json)
 
 
 @state.command("export")
@@ -221,12 +222,13 @@ def export_state(
     file: Annotated[Path, Argument(metavar="FILE", help="Where to write it.")],
     config: flag.Config = None,
     bootstrap_servers: flag.Servers = None,
+    prefix: flag.Prefix = None,
     model: flag.Model = None,
 ) -> None:
     """Save a model's state to a file."""
     from driftchain.service.commands import state
 
-    state.export_state(_settings(config, bootstrap_servers=bootstrap_servers, model=model), model, file)
+    state.export_state(_settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model), file)
 
 
 @state.command("import")
@@ -234,14 +236,15 @@ def import_state(
     file: Annotated[Path, Argument(metavar="FILE", help="From `state export` or `backtest --save-state`.")],
     config: flag.Config = None,
     bootstrap_servers: flag.Servers = None,
+    prefix: flag.Prefix = None,
     model: flag.Model = None,
     start: flag.Restart = None,
 ) -> None:
     """Replace a stopped model's state with a file's."""
     from driftchain.service.commands import state
 
-    settings = _settings(config, bootstrap_servers=bootstrap_servers, model=model)
-    state.import_state(settings, model, file, start.value if start else None)
+    settings = _settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model)
+    state.import_state(settings, file, start.value if start else None)
 
 
 @state.command()
@@ -251,28 +254,30 @@ def rollback(
     ],
     config: flag.Config = None,
     bootstrap_servers: flag.Servers = None,
+    prefix: flag.Prefix = None,
     model: flag.Model = None,
     start: flag.Restart = None,
 ) -> None:
     """Return a stopped model to an earlier snapshot."""
     from driftchain.service.commands import state
 
-    settings = _settings(config, bootstrap_servers=bootstrap_servers, model=model)
-    state.rollback(settings, model, to, start.value if start else None)
+    settings = _settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model)
+    state.rollback(settings, to, start.value if start else None)
 
 
 @state.command()
 def reset(
     config: flag.Config = None,
     bootstrap_servers: flag.Servers = None,
+    prefix: flag.Prefix = None,
     model: flag.Model = None,
     start: flag.Restart = None,
 ) -> None:
     """Make a stopped model forget all that it has learned."""
     from driftchain.service.commands import state
 
-    settings = _settings(config, bootstrap_servers=bootstrap_servers, model=model)
-    state.reset(settings, model, start.value if start else None)
+    settings = _settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model)
+    state.reset(settings, start.value if start else None)
 
 
 def _settings(config: Path | None, **flags: object) -> "Settings":

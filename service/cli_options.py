@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -23,10 +23,6 @@ class DemoData(StrEnum):
     fleet = "fleet"
 
 
-def _reading(metavar: str, help: str) -> Any:
-    return Option(metavar=metavar, help=help)
-
-
 FILE_HELP = "CSV or JSON Lines, plain or gzipped; - for standard input."
 
 File = Annotated[Path, Argument(metavar="FILE", help=FILE_HELP, allow_dash=True)]
@@ -34,6 +30,7 @@ Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of sett
 Servers = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Kafka brokers, with commas; 127.0.0.1:9092 if not set.")
 ]
+Prefix = Annotated[str | None, Option(metavar="TEXT", help="Begins the names of driftchain's topics and groups.")]
 Model = Annotated[str | None, Option(metavar="NAME", help="The model, where the settings have several.")]
 Step = Annotated[str | None, Option(metavar="1h|500", help="A step's length: event time, or a count of labels.")]
 LabelDelay = Annotated[str | None, Option(metavar="1d|48", help="Hold each label back by event time, or by rows.")]
@@ -42,17 +39,21 @@ MaxWaiting = Annotated[int | None, Option(metavar="N", help="How many events may
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Restart = Annotated[Start | None, Option(help="Read the input from here, not from the current offsets.")]
 
-Id = Annotated[str | None, _reading("FIELD", 'The field of unique ids; "" for none.')]
-Stream = Annotated[str | None, _reading("FIELD", "The field that names the stream.")]
-Time = Annotated[str | None, _reading("FIELD", "The field of event times.")]
-Label = Annotated[str | None, _reading("FIELD", "The field to predict.")]
-Use = Annotated[list[str] | None, _reading("A,B", "The only features to read; * matches any text.")]
-Ignore = Annotated[list[str] | None, _reading("A,B", "Fields to drop.")]
-Categories = Annotated[list[str] | None, _reading("A,B", "Numeric features that are codes, not amounts.")]
-TimeFormat = Annotated[str | None, _reading("FORMAT", "day-first, month-first, s, ms, us, ns, excel or %d.%m.%Y.")]
-Decimal = Annotated[str | None, _reading(".|,", "The decimal mark, where 1,234 reads either way.")]
-Delimiter = Annotated[str | None, _reading("CHAR", "A CSV file's delimiter, if its header does not show it.")]
-Encoding = Annotated[str, _reading("NAME", "The file's text encoding.")]
+Id = Annotated[str | None, Option(metavar="FIELD", help='The field of unique ids; "" for none.')]
+Stream = Annotated[str | None, Option(metavar="FIELD", help="The field that names the stream.")]
+Time = Annotated[str | None, Option(metavar="FIELD", help="The field of event times.")]
+Label = Annotated[str | None, Option(metavar="FIELD", help="The field to predict.")]
+Use = Annotated[list[str] | None, Option(metavar="A,B", help="The only features to read; * matches any text.")]
+Ignore = Annotated[list[str] | None, Option(metavar="A,B", help="Fields to drop.")]
+Categories = Annotated[list[str] | None, Option(metavar="A,B", help="Numeric features that are codes, not amounts.")]
+TimeFormat = Annotated[
+    str | None, Option(metavar="FORMAT", help="day-first, month-first, s, ms, us, ns, excel or %d.%m.%Y.")
+]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark, where 1,234 reads either way.")]
+Delimiter = Annotated[
+    str | None, Option(metavar="CHAR", help="A CSV file's delimiter, if its header does not show it.")
+]
+Encoding = Annotated[str, Option(metavar="NAME", help="The file's text encoding.")]
 RowOrder = Annotated[
     Order,
     Option(

@@ -47,6 +47,7 @@ class EventFile:
         self.name = "standard input" if str(path) == "-" else str(path)
         self.config = config or TopicConfig.model_validate({})
         self.is_table = False
+        self.all_layouts = False  # as for Decoder
         self._stream = stream
         self._encoding = encoding
         self._delimiter = delimiter
@@ -81,8 +82,9 @@ class EventFile:
 
     def _open(self, stack: ExitStack) -> io.TextIOWrapper:
         source = sys.stdin.fileno() if str(self.path) == "-" else self.path
-        self._raw = stack.enter_context(open(source, "rb", closefd=source is self.path))  # noqa: SIM115
-        data = stack.enter_context(gzip.open(self._raw)) if self._raw.peek(2).startswith(b"\x1f\x8b") else self._raw
+        self._raw = open(source, "rb", closefd=source is self.path)  # noqa: SIM115
+        stack.enter_context(self._raw)
+        data = gzip.GzipFile(fileobj=self._raw) if self._raw.peek(2).startswith(b"\x1f\x8b") else self._raw
         if (name := binary_format(start := data.peek(8))) and not start.startswith(b"\x00"):
             raise Refused("binary", f"this is {name}; save it as CSV or JSON Lines")
         try:
@@ -126,7 +128,7 @@ class EventFile:
         )
 
     def _json_rows(self, lines: Iterator[tuple[int, str]]) -> Rows:
-        decoder = Decoder(self._stream, self.config)
+        decoder = Decoder(self._stream, self.config, all_layouts=self.all_layouts)
         self._layouts = lambda: list(decoder.layouts.values())
         columns: set[str] = set()
         for number, line in lines:

@@ -43,7 +43,7 @@ class Layout:
 
         holder = fold_name(config.path("features"))
         depth = holder.count(".") + 1
-        inside = {
+        self.inside = inside = {
             name: name.split(".", depth)[-1]
             for name, key in zip(names, folded, strict=True)
             if holder and key.startswith(f"{holder}.")
@@ -69,6 +69,17 @@ class Layout:
         """The names, for a message; labels tend to stand first or last."""
         quoted = list(map(excerpt, self.names))
         return "the columns are " + ", ".join(quoted if len(quoted) <= 12 else [*quoted[:8], "…", *quoted[-3:]])
+
+
+def unmatched_patterns(config: TopicConfig, layouts: Sequence[Layout]) -> list[tuple[str, str]]:
+    """`(setting, pattern)` for each pattern that names no field: most likely a typing error."""
+    names = {name for layout in layouts for name in (*layout.names, *layout.inside.values())}
+    return [
+        (setting, pattern)
+        for setting in ("use", "ignore", "categories")
+        for pattern in getattr(config, setting) or ()
+        if not any(matches((pattern,), name) for name in names)
+    ]
 
 
 def _find(path: str, names: Sequence[str], folded: list[str]) -> str | None:

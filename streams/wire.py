@@ -1,5 +1,6 @@
 """Records in: JSON bytes to events."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Final
 
 import msgspec
@@ -35,7 +36,8 @@ _is_text = str.__instancecheck__
 class Decoder:
     """Reads one topic's records. It keeps only caches, so an answer never depends on earlier records."""
 
-    def __init__(self, topic: str, config: TopicConfig) -> None:
+    def __init__(self, topic: str, config: TopicConfig, *, all_layouts: bool = False) -> None:
+        """`all_layouts` gives up the fast path, so that `layouts` shows how every record was mapped."""
         self._topic = topic
         self._config = config
         self._assemble = Assembler(topic, config).event
@@ -46,7 +48,7 @@ class Decoder:
         self._single = {fold_name(config.path(role)) for role in ROLES} - {""}
         self._from_key = [role for role in ROLES if is_key(config.path(role))]
         mapped = config.model_dump(exclude_defaults=True).keys() & {*ROLES, "features", "use", "ignore", "categories"}
-        self._takes_envelopes = not mapped and config.role != "labels"
+        self._takes_envelopes = not (mapped or all_layouts or config.role == "labels")
 
     def decode(
         self, value: bytes | None, key: bytes | None, partition: int, offset: int, timestamp_ms: int
@@ -74,6 +76,7 @@ class Decoder:
         if len(value) > MAX_RECORD_BYTES:
             return Refusal("too_large", f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes")
         parsed: Any
+        read_one: Callable[[Any, bytes | None], Event]
         try:
             if self._takes_envelopes and b'"features"' in value:
                 parsed, read_one = _decode_envelopes(value), self._read_envelope

@@ -14,7 +14,7 @@ from driftchain.service.label_delay import delay_labels, parse_delay
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event, Refusal
 from driftchain.streams.files import DEFAULT_STREAM, EventFile
-from driftchain.streams.layout import matches
+from driftchain.streams.layout import unmatched_patterns
 from driftchain.streams.refusals import excerpt
 from driftchain.streams.time_order import in_time_order, sorted_by_time
 from driftchain.streams.topics import TopicConfig
@@ -95,9 +95,6 @@ class Source:
 
     def _check_flags_match(self) -> None:
         # A mistyped --ignore would leave in the very column that leaks the label.
-        layout = self.file.layouts[0]
-        names = [*layout.names, *layout.features.values()]
-        for flag in ("use", "ignore", "categories"):
-            for pattern in getattr(self.file.config, flag) if flag in self._reading.fields else ():
-                if not any(matches((pattern,), name) for name in names):
-                    raise UserError(f"--{flag} {excerpt(pattern)} matches no column of {self.file.name}")
+        for flag, pattern in unmatched_patterns(self.file.config, self.file.layouts):
+            if flag in self._reading.fields:
+                raise UserError(f"--{flag} {excerpt(pattern)} matches no column; {self.file.layouts[0].listing}")

@@ -1,0 +1,215 @@
+"""What `check` finds in a sample: how each field is read, and the streams, classes and joins."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any, Final
+
+from driftchain.service.config import ModelConfig
+from driftchain.service.field_warnings import field_warning, leaking_features
+from driftchain.streams.errors import UserError
+from driftchain.streams.event import EVENT_OR_LABEL, LABEL, Cell, Event, Label
+from driftchain.streams.labels import class_key
+from driftchain.streams.layout import Layout, unmatched_patterns
+from driftchain.streams.refusals import excerpt
+from driftchain.streams.time_order import in_time_order
+from driftchain.streams.times import write_time
+from driftchain.streams.topics import ROLES, TopicConfig, is_key
+
+_LISTED: Final = 10
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The start of a file, or the end of a topic."""
+
+    name: str
+    is_file: bool
+    config: TopicConfig
+    read: list[Event]
+    reasons: Counter[str]  # why the rest was rejected
+    layouts: list[Layout]
+
+
+def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
+    """JSON-ready. Values of ignored fields appear nowhere in it."""
+    _settle_kinds([record for sample in samples for record in sample.read])
+    by_sample = [[record for record in sample.read if record.kind != LABEL] for sample in samples]
+    events = [event for part in by_sample for event in part]
+    messages = [record for sample in samples for record in sample.read if record.kind == LABEL]
+    labels, join = _join(events, messages)
+    if model.unlabelled_as is not None:
+        labels = [model.unlabelled_as if label is None else label for label in labels]
+    keys = [None if label is None else class_key(label) for label in labels]
+    spellings = dict(zip(reversed(keys), reversed(labels), strict=True))
+    classes = Counter(key for key in keys if key is not None)
+    streams = Counter(event.stream for event in events)
+    times = sorted(event.time for event in events if event.time is not None)
+
+    warnings = [warning for sample in samples for warning in _sample_warnings(sample, model)]
+    columns = _columns(events)
+    names = list(columns)[: model.max_columns]
+    labelled = [(event.features, key) for event, key in zip(events, keys, strict=True) if key is not None]
+    leaks = set(leaking_features(names, labelled))
+    for name in names:
+        if name in leaks:
+            warnings.append(f"{excerpt(name)} all but gives the label away; ignore it if it is known only afterwards")
+        elif warning := field_warning(name, columns[name]):
+            warnings.append(f"{excerpt(name)} {warning}")
+    warnings += _model_warnings(events, len(columns), len(classes), join, model)
+    return {
+        "sources": [_describe(sample, part) for sample, part in zip(samples, by_sample, strict=True)],
+        "events": len(events),
+        "streams": len(streams),
+        "largest_streams": dict(streams.most_common(_LISTED)),
+        "classes": len(classes),
+        "largest_classes": [
+            {"label": spellings[key], "share": count / classes.total()} for key, count in classes.most_common(_LISTED)
+        ],
+        "first_time": str(write_time(times[0])) if times else None,
+        "last_time": str(write_time(times[-1])) if times else None,
+        "join": join,
+        "warnings": warnings,
+    }
+
+
+def _settle_kinds(records: list[Event]) -> None:
+    """A flat record with an id and a label is a label message if the events have none of its fields."""
+    undecided = [record for record in records if record.kind == EVENT_OR_LABEL]
+    known = {name for record in records if record.kind != EVENT_OR_LABEL for name in record.features}
+    known = known or set(undecided[0].features if undecided else ())
+    for record in undecided:
+        if known.isdisjoint(record.features):
+            record.kind = LABEL
+
+
+def _join(events: list[Event], messages: list[Event]) -> tuple[list[Label | None], dict[str, Any]]:
+    labels = [event.label for event in events]
+    places: dict[str, dict[str, int]] = defaultdict(dict)
+    for place, event in enumerate(events):
+        places[str(event.id)][event.stream] = place
+    joined = ambiguous = 0
+    for message in messages:
+        by_stream = places.get(str(message.id), {})
+        found = [place for stream, place in by_stream.items() if stream == message.stream or not message.names_stream]
+        ambiguous += len(found) > 1
+        if len(found) == 1:
+            joined += 1
+            labels[found[0]] = message.label
+    return labels, {
+        "label_messages": len(messages),
+        "joined": joined,
+        "ambiguous": ambiguous,
+        "rate": joined / len(messages) if messages else None,
+        "labelled_events": sum(label is not None for label in labels),
+        "repeated_ids": len(events) - sum(map(len, places.values())),
+    }
+
+
+def _columns(events: list[Event]) -> dict[str, list[Cell]]:
+    """Each feature's values, less the missing ones."""
+    columns: dict[str, list[Cell]] = {}
+    for event in events:
+        for name, cell in event.features.items():
+            column = columns.setdefault(name, [])
+            if cell is not None:
+                column.append(cell)
+    return columns
+
+
+def _describe(sample: Sample, events: list[Event]) -> dict[str, Any]:
+    columns = _columns(events)
+    fields: dict[str, dict[str, Any]] = {}
+    for role in ROLES:
+        if is_key(path := sample.config.path(role)):
+            fields[f"{path} ({role})"] = {"field": path, "read_as": role}
+    for layout in sample.layouts:
+        roles = {source: role for role, source in layout.roles.items() if source}
+        for source in layout.names:
+            if source in fields and fields[source]["read_as"] != "ignored":
+                continue
+            if (name := layout.features.get(source)) in columns:
+                fields[source] = {"field": source, **_describe_column(columns[name], len(events))}
+            elif source != layout.holder:
+                fields[source] = {"field": source, "read_as": roles.get(source, "ignored")}
+    found = {field["read_as"] for field in fields.values()}
+    return {
+        "name": sample.name,
+        "events": len(events),
+        "label_messages": len(sample.read) - len(events),
+        "rejected": sample.reasons.total(),
+        "reasons": dict(sample.reasons.most_common(_LISTED)),
+        "fields": list(fields.values()),
+        "defaults": {role: default for role, default in _defaults(sample, bool(events)).items() if role not in found},
+    }
+
+
+def _describe_column(column: list[Cell], events: int) -> dict[str, Any]:
+    numbers = [cell for cell in column if cell is not None and not isinstance(cell, str)]
+    texts = Counter(cell for cell in column if isinstance(cell, str))
+    kinds = [kind for kind, cells in (("number", numbers), ("category", texts)) if cells]
+    return {
+        "read_as": " and ".join(kinds) or "always missing",
+        "present": len(column) / events,
+        "distinct": len(set(column)),
+        **({"range": [float(min(numbers)), float(max(numbers))]} if numbers else {}),
+        **({"commonest": [text[:40] for text, _ in texts.most_common(3)]} if texts else {}),
+    }
+
+
+def _defaults(sample: Sample, has_events: bool) -> dict[str, str]:
+    config = sample.config
+    defaults = {}
+    if has_events:
+        defaults["id"] = "the row number" if sample.is_file else "topic:partition:offset"
+        defaults["stream"] = excerpt(next(record.stream for record in sample.read if record.kind != LABEL))
+        defaults["time"] = "none" if sample.is_file else "the record's timestamp"
+    elif sample.read:
+        defaults["stream"] = excerpt(config.stream_name) if config.stream_name else "any; labels join on the id alone"
+    if config.constant_label is not None:
+        defaults["label"] = f"always {config.constant_label!r}"
+    return defaults
+
+
+def _sample_warnings(sample: Sample, model: ModelConfig) -> list[str]:
+    unmatched = unmatched_patterns(sample.config, sample.layouts) if sample.read else []
+    warnings = [f"{setting}: {excerpt(pattern)} matches no field of {sample.name}" for setting, pattern in unmatched]
+    if sample.is_file:
+        try:
+            list(in_time_order(sample.read, model.step_seconds or 3600))
+        except UserError as error:
+            warnings.append(str(error))
+    return warnings
+
+
+def _model_warnings(
+    events: list[Event], columns: int, classes: int, join: dict[str, Any], model: ModelConfig
+) -> list[str]:
+    checks = (
+        (events and not columns, "the events have no features"),
+        (columns > model.max_columns, f"there are {columns:,} features, and max_columns is {model.max_columns:,}"),
+        (
+            events and not classes and not join["label_messages"],
+            "no label was found; set label to its field, or add the topic that carries the labels",
+        ),
+        (
+            classes == 1 and model.unlabelled_as is None,
+            "every label is of one class; if the other class gets no message, set label_wait and unlabelled_as",
+        ),
+        (
+            classes > model.max_classes,
+            f"there are {classes:,} classes, and max_classes is {model.max_classes}; is the label an amount or an id?",
+        ),
+        (
+            join["ambiguous"],
+            f"{join['ambiguous']:,} labels have an id that several streams use; set stream or stream_name for them",
+        ),
+        (
+            events and join["joined"] + join["ambiguous"] < join["label_messages"] / 2,
+            "most labels match no sampled event: the ids or streams differ, or the events are older (raise --limit)",
+        ),
+        (
+            join["repeated_ids"] > len(events) / 100,
+            f"{join['repeated_ids']:,} events repeat an id in their stream; a later label joins only the newest",
+        ),
+    )
+    return [warning for applies, warning in checks if applies]
