@@ -1,5 +1,6 @@
 """The command line. Each command imports its work when it runs, so that `--help` is instant."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -22,6 +23,8 @@ app.add_typer(state, name="state")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
     try:
         app(prog_name="driftchain")
     except UserError as error:

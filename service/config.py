@@ -14,7 +14,7 @@ from driftchain.service.engine_config import EngineConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka.settings import KafkaSettings, OwnTopic
 from driftchain.streams.refusals import excerpt
-from driftchain.streams.topics import TopicConfig
+from driftchain.streams.topics import TopicConfig, fold_choice
 
 DEFAULT_MODEL: Final = "default"
 VARIABLE_PREFIX: Final = "DRIFTCHAIN_"
@@ -39,6 +39,8 @@ class ModelConfig(EngineConfig):
     def _name_topics(cls, topics: object) -> object:
         return _as_tables(topics)
 
+    _fold_choices = field_validator("start", "features", mode="before")(fold_choice)
+
     @property
     def engine(self) -> EngineConfig:
         return EngineConfig(**{name: getattr(self, name) for name in EngineConfig.model_fields})
@@ -54,10 +56,7 @@ class Settings(BaseModel):
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged.")
     log_format: Literal["auto", "json", "text"] = Field("auto", description="`auto` is text on a terminal, else JSON.")
 
-    @field_validator("log_level", "log_format", mode="before")
-    @classmethod
-    def _lower_case(cls, name: object) -> object:
-        return name.lower() if isinstance(name, str) else name
+    _fold_choices = field_validator("log_level", "log_format", mode="before")(fold_choice)
 
     @model_validator(mode="after")
     def _check_topics(self) -> Self:

@@ -28,7 +28,11 @@ class Assembler:
         has_label_field: bool,
     ) -> Event:
         """The caller fills in an id of `NO_ID` and a time of None, whose defaults depend on where the record was."""
-        if type(id) is not int:
+        if type(id) is str and len(id) <= MAX_NAME_LENGTH:
+            id = id.strip()
+        elif type(id) is str:
+            raise _too_long("id")
+        elif type(id) is not int:
             id = _read_id(id)
         name = NO_ID if stream is None else stream.strip() if type(stream) is str else str(_read_id(stream))
         if len(name) > MAX_NAME_LENGTH:
@@ -50,21 +54,18 @@ class Assembler:
                 kind = LABEL
         if kind == LABEL and (id == NO_ID or label is None):
             raise Refused("missing_field", f"this label message has no {'id' if id == NO_ID else 'label'}")
-        seconds = read_time(time, self.time_format)
+        seconds = None if time is None else read_time(time, self.time_format)
         return Event(id, name or self._stream, seconds, features, label, kind, bool(name) or self._stream_is_named)
 
 
 def _read_id(value: Label | None) -> str | int:
-    if type(value) is str:
-        if len(value) > MAX_NAME_LENGTH:
-            raise _too_long("id")
-        return value.strip()
+    """An id or a stream that is not text."""
     if value is None:
         return NO_ID
     if type(value) is bool:
         return str(value).lower()
     # A producer that holds ids in a column of floats writes 17.0.
-    return int(value) if float(value).is_integer() and abs(float(value)) < 2**63 else str(value)
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**63 else str(value)
 
 
 def _too_long(role: str) -> Refused:

@@ -14,6 +14,7 @@ _MISSING: Final = _NO_LABEL | {
     *(sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")),
 }
 _TRUTH: Final = {"true": True, "false": False}
+_TO_ASCII: Final = str.maketrans("−０１２３４５６７８９．，－", "-0123456789.,-")
 _CACHE_SIZE: Final = 20_000
 
 _PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
@@ -32,7 +33,7 @@ def read_number(text: str, decimal: str) -> float | None:
     """The number in `41.5`, `1.234,5`, `$1,200` or `12%`. `decimal` settles only what reads either way."""
     if _PLAIN.fullmatch(text) and (decimal == "." or not _EITHER_WAY.fullmatch(text.lstrip("+-"))):
         return float(text)
-    if not (parts := _DRESSED.fullmatch(text.replace("−", "-"))):
+    if not (parts := _DRESSED.fullmatch(text.translate(_TO_ASCII))):
         return None
     bracket, sign, inner_sign, digits, unit = parts.groups()
     for mark in ".," if decimal == "." else ",.":
@@ -46,7 +47,7 @@ def read_number(text: str, decimal: str) -> float | None:
 
 def decimal_marks(text: str) -> str:
     """The decimal marks that make a number of this text: both for `1,234`, and none for text with no mark."""
-    if len(text) > 64 or not (parts := _DRESSED.fullmatch(text.strip().replace("−", "-"))):
+    if len(text) > 64 or not (parts := _DRESSED.fullmatch(text.strip().translate(_TO_ASCII))):
         return ""
     digits = parts[4]
     if _EITHER_WAY.fullmatch(digits):

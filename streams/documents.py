@@ -67,6 +67,8 @@ def _flatten_into(fields: Fields, prefix: str, members: dict[str, Any], single: 
         name, kind = prefix + key, type(value)
         if kind is float:
             fields[name] = value if math.isfinite(value) else None
+        elif kind is str:
+            fields[name] = value
         elif kind is int:
             # The journal holds 64 bits. As text, a longer id stays exact and a longer amount is still read.
             fields[name] = value if -(2**63) <= value < 2**63 else str(value)

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import repeat
 from operator import attrgetter
 from typing import Annotated, Any, Final
@@ -63,13 +63,13 @@ def prediction_messages(events: Sequence[Event], predictions: Predictions) -> li
         best += map(predictions.classes.__getitem__, rows.argmax(axis=1).tolist()) if known else [None] * len(rows)
         probabilities += map(dict, map(zip, repeat(names), rows.round(9).tolist()))
     seconds = list(map(attrgetter("time"), answered))
-    distinct = set(seconds)
-    times = dict(zip(distinct, map(write_time, distinct), strict=True))
+    distinct = set(seconds) - {None}
+    times = dict(zip(distinct, map(datetime.fromtimestamp, distinct, repeat(UTC)), strict=True))
     messages = map(
         Prediction,
         map(attrgetter("id"), answered),
         map(attrgetter("stream"), answered),
-        map(times.__getitem__, seconds),
+        map(times.get, seconds),
         best,
         probabilities,
         predictions.steps.tolist(),

@@ -1,4 +1,4 @@
-"""Finding a CSV file's header, below any title lines, and its delimiter."""
+"""What surrounds a CSV file's rows: title lines, the header and its delimiter, units and totals."""
 
 import csv
 import re
@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
+from driftchain.streams.cells import read_cell
 from driftchain.streams.layout import fold_name
 from driftchain.streams.refusals import Refused, excerpt
 from driftchain.streams.topics import ROLES, TopicConfig
@@ -54,6 +55,21 @@ def column_names(header: Sequence[str], rows: Sequence[Sequence[str]], config: T
         if name and count > 1:
             raise Refused("bad_row", f"{count} columns are named {excerpt(name)}; give each its own name")
     return names
+
+
+def holds_units(first: Sequence[str], others: Sequence[Sequence[str]]) -> bool:
+    """The first row has no number, and has text above a column of numbers."""
+    cells = list(map(read_cell, first))
+    if len(others) < 3 or any(isinstance(cell, float) for cell in cells):
+        return False
+    below = ({type(read_cell(row[place])) for row in others} for place, cell in enumerate(cells) if cell)
+    return any(float in kinds and str not in kinds for kinds in below)
+
+
+def holds_totals(last: Sequence[str], others: Sequence[Sequence[str]]) -> bool:
+    place, word = next(((place, cell) for place, cell in enumerate(last) if cell.strip()), (0, ""))
+    is_total = word.strip(" :").casefold() in ("total", "totals", "grand total", "sum", "summe", "gesamt")
+    return is_total and all(row[place] != word for row in others)
 
 
 def _counts_rows(name: str, cells: list[str]) -> bool:

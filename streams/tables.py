@@ -14,7 +14,14 @@ from driftchain.streams.cells import TextCells, decimal_marks, read_category, re
 from driftchain.streams.event import Cell, Event, Refusal
 from driftchain.streams.layout import Layout
 from driftchain.streams.refusals import Refused, excerpt
-from driftchain.streams.table_header import HEAD_LINES, column_names, find_header, sniff_delimiter
+from driftchain.streams.table_header import (
+    HEAD_LINES,
+    column_names,
+    find_header,
+    holds_totals,
+    holds_units,
+    sniff_delimiter,
+)
 from driftchain.streams.times import infer_time_format, is_ambiguous_date
 from driftchain.streams.topics import ROLES, TopicConfig, is_key
 
@@ -54,6 +61,7 @@ class Table:
         self._assembler = Assembler(stream, config)
         if config.time_format is None and (time := self.layout.roles["time"]):
             self._assembler.time_format = self._infer_time_format(self._places[time])
+        self._is_first_block = True
         self._decimal_is_known = config.decimal is not None
         self._texts = TextCells(config.decimal or ".")
 
@@ -80,19 +88,11 @@ class Table:
             self._ahead.append(self._take(self._block_rows))
 
     def _read_block(self, block: list[Row]) -> Iterator[tuple[int, Event | Refusal]]:
-        width = len(self._header)
-        ragged: dict[int, Refusal] = {}
         # Files that were joined end to end repeat their header.
         block = [(row, line) for row, line in block if row != self._header and any(map(str.strip, row))]
         if not block:
             return
-        for row, line in block:
-            if len(row) != width:
-                # Some programs leave off a row's empty cells at the end, and others add some.
-                if any(map(str.strip, row[width:])) or 2 * len(row) <= width:
-                    ragged[line] = Refusal("bad_row", f"the row has {len(row)} cells, and the header {width}")
-                    row.clear()
-                row[:] = (row + [""] * width)[:width]
+        refusals = self._screen(block)
         rows, lines = zip(*block, strict=True)
         columns = list(zip(*rows, strict=True))
         cells = {name: columns[self._places[source]] for source, name in self.layout.features.items()}
@@ -109,10 +109,32 @@ class Table:
         fields = (column or repeat(None) for column in mapped)
         for line, id, stream, time, label, row_features in zip(lines, *fields, features, strict=False):
             try:
-                event = ragged.get(line) or assemble(id, stream, time, label, row_features, has_features, False)
+                event = refusals.get(line) or assemble(id, stream, time, label, row_features, has_features, False)
             except Refused as refused:
                 event = refused.refusal
             yield self._skipped + line, event
+
+    def _screen(self, block: list[Row]) -> dict[int, Refusal]:
+        """Bring every row to the header's width, and empty those that hold no event, saying why by line."""
+        width = len(self._header)
+        reasons = {}
+        for row, line in block:
+            if len(row) != width:
+                # Some programs leave off a row's empty cells at the end, and others add some.
+                if any(map(str.strip, row[width:])) or 2 * len(row) <= width:
+                    reasons[line] = f"the row has {len(row)} cells, and the header {width}"
+                row[:] = (row + [""] * width)[:width]
+        if self._is_first_block and holds_units(block[0][0], [row for row, _ in block[1:20]]):
+            reasons[block[0][1]] = "the row holds units or a second header, not values"
+        self._is_first_block = False
+        if holds_totals(block[-1][0], [row for row, _ in block[:-1]]):
+            self._ahead = self._ahead or [self._take(self._block_rows)]
+            if not any(any(row) for row, _ in self._ahead[0]):
+                reasons[block[-1][1]] = "the row holds totals, not an event"
+        for row, line in block if reasons else ():
+            if line in reasons:
+                row[:] = [""] * width
+        return {line: Refusal("bad_row", reason) for line, reason in reasons.items()}
 
     def _read_column(self, name: str, column: Sequence[str]) -> Sequence[Cell]:
         if name in self.layout.categories:

@@ -11,6 +11,10 @@ KEY: Final = "$key"
 ROLES: Final = ("id", "stream", "time", "label")
 
 
+def fold_choice(choice: object) -> object:
+    return choice.strip().lower() if isinstance(choice, str) else choice
+
+
 class TopicConfig(BaseModel):
     """In the field map, None stands for the usual name, which may be absent, and "" for no field at all."""
 
@@ -35,6 +39,8 @@ class TopicConfig(BaseModel):
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark in text such as `1,234`, which reads either way."
     )
+
+    _fold_choices = field_validator("role", mode="before")(fold_choice)
 
     @field_validator("use", "ignore", "categories", mode="before")
     @classmethod

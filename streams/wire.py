@@ -1,36 +1,21 @@
 """Records in: JSON bytes to events."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Final
+from typing import Any, Final
 
-import msgspec
+from msgspec import UNSET
 
 from driftchain.streams.assembly import NO_ID, Assembler
 from driftchain.streams.cells import TextCells, read_category
 from driftchain.streams.documents import Fields, flatten, parse_json
+from driftchain.streams.envelopes import decode_envelopes, decode_flat, familiar_decoder
 from driftchain.streams.event import EVENT, Cell, Event, Refusal
 from driftchain.streams.layout import Layout, check_names, fold_name
 from driftchain.streams.refusals import MAX_ELEMENTS, MAX_NAME_LENGTH, MAX_RECORD_BYTES, Refused, excerpt
 from driftchain.streams.topics import KEY, ROLES, TopicConfig, is_key
 
 _CACHED_NAMES: Final = 50_000
-_Scalar = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | str | bool | None
-
-
-class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """The documented shape, which needs no field map."""
-
-    id: _Scalar = None
-    stream: _Scalar = None
-    time: _Scalar = None
-    features: dict[str, float | str | bool | None] | None = None
-    label: _Scalar | msgspec.UnsetType = msgspec.UNSET
-
-
-# msgspec checks every value's type as it parses. What these two turn down is parsed again by `parse_json`.
-_decode_envelopes = msgspec.json.Decoder(_Envelope | list[_Envelope]).decode
-_decode_flat = msgspec.json.Decoder(dict[str, _Scalar] | list[dict[str, _Scalar]]).decode
-_is_text = str.__instancecheck__
+_LONGEST_PAUSE: Final = 65_536
 
 
 class Decoder:
@@ -44,9 +29,11 @@ class Decoder:
         self._texts = TextCells(config.decimal or ".")
         self.layouts: dict[tuple[str, ...], Layout] = {}
         self._cached_names = 0
-        self._short_names: set[str] = set()
+        self._checked_names: set[str] = set()
+        self._decode_familiar: Callable[[bytes], Any] | None = None
+        self._unfamiliar = 0
         self._single = {fold_name(config.path(role)) for role in ROLES} - {""}
-        self._from_key = [role for role in ROLES if is_key(config.path(role))]
+        self._id_key, self._stream_key = (path if is_key(path) else None for path in (config.id, config.stream))
         mapped = config.model_dump(exclude_defaults=True).keys() & {*ROLES, "features", "use", "ignore", "categories"}
         self._takes_envelopes = not (mapped or all_layouts or config.role == "labels")
 
@@ -75,16 +62,14 @@ class Decoder:
             return Refusal("empty", "the record is a tombstone: it has no value")
         if len(value) > MAX_RECORD_BYTES:
             return Refusal("too_large", f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes")
-        parsed: Any
-        read_one: Callable[[Any, bytes | None], Event]
+        read_one: Callable[[Any, bytes | None], Event] = self._read_familiar
         try:
-            if self._takes_envelopes and b'"features"' in value:
-                parsed, read_one = _decode_envelopes(value), self._read_envelope
-            else:
-                parsed, read_one = _decode_flat(value), self._read_fields
+            parsed = self._decode_familiar(value) if self._decode_familiar else None
         except ValueError:
+            parsed = None
+        if parsed is None:
             try:
-                parsed, read_one = parse_json(value), self._read_document
+                parsed, read_one = self._parse(value)
             except Refused as refused:
                 return refused.refusal
         if type(parsed) is not list:
@@ -102,23 +87,40 @@ class Decoder:
                 elements.append(refused.refusal)
         return elements
 
-    def _read_envelope(self, record: Any, key: bytes | None) -> Event:
+    def _parse(self, value: bytes) -> tuple[Any, Callable[[Any, bytes | None], Event]]:
+        """The parsed record, and the method that reads it or its elements."""
+        try:
+            if self._takes_envelopes and value.find(b'"features"') >= 0:
+                return decode_envelopes(value), self._read_envelope
+            return decode_flat(value), self._read_fields
+        except ValueError:
+            return parse_json(value), self._read_document
+
+    def _read_familiar(self, record: Any, key: bytes | None) -> Event:
         features, label = record.features, record.label
-        if features:
-            if not self._short_names.issuperset(features):
-                check_names(list(features))
-                self._short_names = set(features) | (self._short_names if len(self._short_names) < 5000 else set())
-            self._clean(features)
-        has_label = label is not msgspec.UNSET
         return self._assemble(
             record.id,
             record.stream,
             record.time,
-            label if has_label else None,
+            None if label is UNSET else label,
             features or {},
             features is not None,
-            has_label,
+            label is not UNSET,
         )
+
+    def _read_envelope(self, record: Any, key: bytes | None) -> Event:
+        if features := record.features:
+            if not self._checked_names.issuperset(features):
+                check_names(list(features))
+                if len(self._checked_names) > _CACHED_NAMES:
+                    self._checked_names.clear()
+                self._checked_names.update(features)
+            self._clean(features)
+            # Building a parser takes as long as reading many records, so it is done ever more rarely.
+            self._unfamiliar += 1
+            if self._unfamiliar.bit_count() == 1 or self._unfamiliar % _LONGEST_PAUSE == 0:
+                self._decode_familiar = familiar_decoder(self._checked_names, self._texts.unchanged)
+        return self._read_familiar(record, key)
 
     def _read_document(self, document: Any, key: bytes | None) -> Event:
         return self._read_fields(flatten(document, self._single), key)
@@ -126,10 +128,10 @@ class Decoder:
     def _read_fields(self, fields: Any, key: bytes | None) -> Event:
         layout = self.layouts.get(names := tuple(fields)) or self._add_layout(names)
         id, stream, time, label = map(fields.get, layout.roles.values())
-        if "id" in self._from_key:
-            id = _read_key(key, self._config.path("id"))
-        if "stream" in self._from_key:
-            stream = _read_key(key, self._config.path("stream"))
+        if self._id_key:
+            id = _read_key(key, self._id_key)
+        if self._stream_key:
+            stream = _read_key(key, self._stream_key)
 
         surely_event = layout.has_features_object
         if surely_event:
@@ -156,11 +158,11 @@ class Decoder:
         return event
 
     def _clean(self, features: dict[str, Cell]) -> None:
-        texts = self._texts
-        if not texts.unchanged.issuperset(filter(_is_text, features.values())):
-            for name, cell in features.items():
-                if type(cell) is str:
-                    features[name] = texts[cell]
+        texts, unchanged = self._texts, self._texts.unchanged
+        for cell in features.values():
+            if type(cell) is str and cell not in unchanged:
+                features.update({name: texts[text] for name, text in features.items() if type(text) is str})
+                return
 
     def _add_layout(self, names: tuple[str, ...]) -> Layout:
         layout = Layout(names, self._config)
