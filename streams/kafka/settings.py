@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
 from driftchain.streams.spans import parse_duration
 
@@ -34,10 +34,10 @@ class KafkaSettings(BaseModel):
     ssl_keyfile: Path | None = Field(None, description="Its PEM key, unless the certificate's file holds it.")
     ssl_password: SecretStr | None = Field(None, description="The key's password.")
     session_timeout: str = Field("10s", description="How long a silent replica keeps its models.")
-    snapshot_events: int = Field(
-        20_000, ge=1, description="Journalled events after which a snapshot is due. A restore replays about this many."
+    snapshot_after: str = Field(
+        "2s", description="Processor time spent on a model between its snapshots. A restore repeats at most about this."
     )
-    history_interval: str = Field("10m", description="The time between the snapshots that are kept for a rollback.")
+    history_interval: str = Field("15m", description="The time between the snapshots that are kept for a rollback.")
 
     @field_validator("bootstrap_servers", mode="before")
     @classmethod
@@ -55,11 +55,12 @@ class KafkaSettings(BaseModel):
     def _upper_case(cls, name: object) -> object:
         return name.upper() if isinstance(name, str) else name
 
-    @field_validator("session_timeout", "history_interval")
+    @field_validator("session_timeout", "snapshot_after", "history_interval")
     @classmethod
-    def _check_duration(cls, duration: str) -> str:
-        if parse_duration(duration) < 1:
-            raise ValueError("the shortest is 1s")
+    def _check_duration(cls, duration: str, info: ValidationInfo) -> str:
+        shortest = "2s" if info.field_name == "session_timeout" else "1ms"
+        if parse_duration(duration) < parse_duration(shortest):
+            raise ValueError(f"the shortest is {shortest}")
         return duration
 
     @model_validator(mode="after")
@@ -79,6 +80,10 @@ class KafkaSettings(BaseModel):
     @property
     def uses_tls(self) -> bool:
         return self.security_protocol.endswith("SSL")
+
+    @property
+    def replica_group(self) -> str:
+        return f"{self.prefix}-replicas"
 
     def model_id(self, model: str) -> str:
         """The model's transactional id, and the group that shows its lag."""

@@ -1,0 +1,183 @@
+"""Real `driftchain serve` processes on a real broker, under a prefix of their own. The tests use this too."""
+
+import contextlib
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import urllib.request
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from driftchain.service.config import Settings, load_settings
+from driftchain.streams.kafka.cluster import Cluster
+from driftchain.streams.kafka.connection import BrokerError
+from driftchain.streams.kafka.producer import write_all
+from driftchain.streams.kafka.reader import read_range
+from driftchain.streams.kafka.settings import OwnTopic
+from driftchain.streams.records import Partition, Record
+from scripts.broker import Broker
+
+DRIFTCHAIN = str(Path(sys.executable).with_name("driftchain"))
+
+
+def until(condition: Callable[[], Any], what: str, seconds: float = 120, every: float = 0.05) -> Any:
+    deadline = time.monotonic() + seconds
+    while True:
+        with contextlib.suppress(BrokerError):
+            if result := condition():
+                return result
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(every)
+
+
+@contextlib.contextmanager
+def local_broker() -> Iterator[Broker]:
+    with tempfile.TemporaryDirectory(prefix="driftchain-") as folder, Broker(Path(folder)) as broker:
+        yield broker
+
+
+class Process:
+    """One replica, and the lines that it has logged."""
+
+    def __init__(self, command: list[str], environment: dict[str, str] | None = None) -> None:
+        self.lines: list[dict[str, Any]] = []
+        self.on_line: Callable[[dict[str, Any]], None] = lambda line: None
+        self.popen = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | (environment or {}))
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def _listen(self) -> None:
+        with self.popen.stderr as stderr:
+            for text in stderr:
+                self.lines.append(
+                    json.loads(text) if text.startswith('{"') and text.endswith("}\n") else {"message": text}
+                )
+                self.on_line(self.lines[-1])
+
+    def logged(self, words: str) -> list[dict[str, Any]]:
+        return [line for line in self.lines if words in line["message"]]
+
+    def await_log(self, words: str, count: int = 1) -> dict[str, Any]:
+        until(lambda: len(self.logged(words)) >= count or not self._listener.is_alive(), repr(words), every=0.01)
+        assert len(self.logged(words)) >= count, f"the replica ended before it logged {words!r}: {self.lines[-5:]}"
+        return self.logged(words)[count - 1]
+
+    @property
+    def address(self) -> str:
+        return f"127.0.0.1:{until(lambda: self.logged('starting'), 'a start')[0]['metrics_port']}"
+
+    def get(self, path: str) -> str:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{self.address}{path}") as page:
+            return page.read().decode()
+
+    def samples(self) -> list[Any]:
+        return [sample for family in text_string_to_metric_families(self.get("/metrics")) for sample in family.samples]
+
+    def metric(self, name: str, **labels: str) -> float:
+        return sum(s.value for s in self.samples() if s.name == name and labels.items() <= s.labels.items())
+
+    def running(self) -> set[str]:
+        phases = [sample for sample in self.samples() if sample.name == "driftchain_model_phase" and sample.value]
+        return {sample.labels["model"] for sample in phases if sample.labels["phase"] == "running"}
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        self.popen.send_signal(how)
+        return self.wait()
+
+    def wait(self) -> int:
+        code = self.popen.wait(120)
+        self._listener.join()
+        return code
+
+
+class Deployment:
+    """Each model reads the topic `<prefix>-<model>`, unless its settings name others."""
+
+    def __init__(self, address: str, models: dict[str, dict[str, Any]] | None = None, **kafka: object) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="driftchain-")
+        self.folder = Path(self._folder.name)
+        self.config = self.folder / "driftchain.toml"
+        self.prefix = f"t{secrets.token_hex(4)}"
+        self._kafka = {"bootstrap_servers": address, "prefix": self.prefix, **kafka}
+        self.processes: list[Process] = []
+        self.configure(models or {"m": {}})
+        self.cluster = Cluster(self.settings.kafka)
+
+    def configure(self, models: dict[str, dict[str, Any]], **kafka: object) -> None:
+        tables = {f"models.{name}": {"topics": [self.input(name)], **model} for name, model in models.items()}
+        lines = ["metrics_port = 0", 'log_format = "json"']
+        for table, entries in {"kafka": self._kafka | kafka, **tables}.items():
+            lines += [f"[{table}]", *(f"{key} = {json.dumps(value)}" for key, value in entries.items())]
+        self.config.write_text("\n".join(lines))
+        self.settings: Settings = load_settings(self.config)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self.processes:
+            process.stop(signal.SIGKILL)
+        self.cluster.close()
+        self._folder.cleanup()
+
+    def serve(self, *flags: str, environment: dict[str, str] | None = None) -> Process:
+        self.processes.append(Process([DRIFTCHAIN, "serve", "--config", str(self.config), *flags], environment))
+        return self.processes[-1]
+
+    def run(self, *arguments: object) -> str:
+        command = [DRIFTCHAIN, *map(str, arguments), "--config", str(self.config)]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def input(self, model: str = "m") -> str:
+        return f"{self.prefix}-{model}"
+
+    def partitions(self, topic: str) -> tuple[Partition, ...]:
+        return until(lambda: self.cluster.topics([topic]), f"the topic {topic}")[topic].partitions
+
+    def send(self, values: Iterable[object], model: str = "m", partition: int = 0) -> None:
+        """Bytes go as they are, and anything else as JSON."""
+        if not self.cluster.topics([self.input(model)]):
+            self.cluster.create_topic(self.input(model), 1)
+        messages = ((None, value if isinstance(value, bytes) else json.dumps(value).encode()) for value in values)
+        write_all(self.settings.kafka, [Partition(self.input(model), partition)], messages)
+
+    def records(self, topic: str) -> Iterator[Record]:
+        """All that is committed to a topic, partition by partition."""
+        partitions = self.partitions(topic)
+        firsts, ends = self.cluster.offsets(partitions, "first"), self.cluster.offsets(partitions, "committed end")
+        for partition in partitions:
+            yield from read_range(self.settings.kafka, partition, firsts[partition], ends[partition])
+
+    def read(self, kind: OwnTopic = "predictions", model: str = "m") -> list[Any]:
+        topic = self.settings.kafka.topic(model, kind)
+        # A commit reaches each of its partitions a moment after it is decided.
+        partitions = self.partitions(topic)
+        end = self.cluster.offsets(partitions, "end")
+        until(lambda: all(at >= end[p] for p, at in self.cluster.offsets(partitions, "committed end").items()), topic)
+        return [json.loads(record.value) for record in self.records(topic)]
+
+    def lag(self, model: str = "m") -> int:
+        """As Kafka's own tools would work it out."""
+        topics = self.cluster.topics(self.settings.models[model].topics).values()
+        ends = self.cluster.offsets([p for topic in topics for p in topic.partitions], "committed end")
+        done = self.cluster.group_offsets(self.settings.kafka.model_id(model))
+        return sum(abs(end - done.get(partition, 0)) for partition, end in ends.items())
+
+    def await_answers(self, model: str = "m", seconds: float = 120) -> None:
+        try:
+            until(lambda: self.lag(model) == 0, f"{model} to process its input", seconds, every=0.1)
+        except TimeoutError as error:
+            error.add_note("\n".join(str(line) for process in self.processes for line in process.lines[-8:]))
+            raise

@@ -1,0 +1,82 @@
+"""Seeded input of every kind, and the audit of what a model made of it."""
+
+import random
+from collections import Counter, deque
+from typing import Any
+
+from benchmarks.kafka.deployment import Deployment
+from driftchain.service.recovery import recover
+from driftchain.streams.kafka.state_log import StateLog
+
+
+class Traffic:
+    """Events with and without their label, late and repeated label messages, arrays, and records that are no JSON."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self._random = random.Random(seed)
+        self._late: deque[dict[str, Any]] = deque()
+        self.events = self.labels = self.broken = 0
+
+    def take(self, records: int) -> list[Any]:
+        return [self._record() for _ in range(records)]
+
+    def _record(self) -> Any:
+        draw = self._random.random()
+        if draw < 0.01:
+            self.broken += 1
+            return b'{"id": '
+        if draw < 0.03:
+            return [self._event() for _ in range(5)]
+        if draw < 0.5 and len(self._late) > 30:
+            self.labels += 1
+            label = self._late.popleft()
+            return [label, label] if draw < 0.05 else label
+        return self._event()
+
+    def _event(self) -> dict[str, Any]:
+        number, stream = self.events, self._random.randrange(6)
+        self.events += 1
+        x, y, noise = (self._random.gauss(0, 1) for _ in range(3))
+        colour = self._random.choice(["red", "green", None])
+        # The rule reverses now and then, so that there are alarms to repeat or lose.
+        label = int((x + y * (colour == "red") + 0.3 * noise > 0) == (number // 5000 % 2 == 0))
+        event = {"id": number, "stream": f"s{stream}", "time": 1_800_000_000 + 30 * number}
+        event["features"] = {"x": round(x, 4), "y": round(y, 4), "colour": colour}
+        if self._random.random() < 0.5:
+            self._late.append({"id": number, "label": label})
+            return event
+        self.labels += 1
+        return event | {"label": label}
+
+
+def answers(deployment: Deployment, model: str = "m") -> list[dict[str, Any]]:
+    records = deployment.read("predictions", model)
+    return [answer for record in records for answer in (record if isinstance(record, list) else [record])]
+
+
+def audit(deployment: Deployment, traffic: Traffic, model: str = "m") -> None:
+    """Every event was answered once, every broken record rejected once, and every label learned once."""
+    deployment.await_answers(model)
+    answered = Counter(answer["id"] for answer in answers(deployment, model))
+    assert answered == Counter(range(traffic.events)), (
+        f"{traffic.events - len(answered)} events are unanswered and {answered.total() - len(answered)} answered again"
+    )
+    rejects = [(reject["partition"], reject["offset"]) for reject in deployment.read("rejected", model)]
+    assert len(rejects) == len(set(rejects)) == traffic.broken, f"{len(rejects)} rejects for {traffic.broken} records"
+
+    engine = recover(StateLog(deployment.cluster, model).read(fenced=False), print).engine
+    assert (engine.counts["events"], engine.counts["labels_learned"]) == (traffic.events, traffic.labels), engine.counts
+    steps = [message["step"] for message in deployment.read("drift", model) if message["kind"] == "step"]
+    assert steps == list(range(engine.step)), "a step message is missing or repeated"
+
+
+def largest_difference(ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) -> float:
+    """Between the probabilities of two runs, which must agree in all else."""
+    assert len(ours) == len(theirs), f"{len(ours)} answers against {len(theirs)}"
+    largest = 0.0
+    for one, other in zip(ours, theirs, strict=True):
+        assert all(one[field] == other[field] for field in ("id", "stream", "time", "step")), (one, other)
+        assert one["probabilities"].keys() == other["probabilities"].keys(), (one, other)
+        largest = max([largest, *(abs(p - other["probabilities"][name]) for name, p in one["probabilities"].items())])
+        assert one["prediction"] == other["prediction"], (one, other)
+    return largest

@@ -1,0 +1,113 @@
+"""Runs one model, on a thread of its own, for as long as the group gives it to this replica."""
+
+import logging
+import threading
+import time
+from contextlib import closing
+
+from driftchain.service.checkpoints import Checkpoints
+from driftchain.service.config import ModelConfig
+from driftchain.service.status import ModelStatus
+from driftchain.service.worker import Worker
+from driftchain.streams.errors import UserError
+from driftchain.streams.kafka.cluster import Cluster
+from driftchain.streams.kafka.connection import BrokerError
+from driftchain.streams.kafka.consumer import Consumer
+from driftchain.streams.kafka.settings import KafkaSettings
+
+log = logging.getLogger(__name__)
+
+READ_WAIT_SECONDS = 0.25
+BROKER_RETRY_SECONDS = 0.5
+FAULT_RETRY_SECONDS = 15.0
+
+
+class Owner:
+    def __init__(self, settings: KafkaSettings, replica: str, name: str, config: ModelConfig) -> None:
+        self._settings, self._replica, self._name, self._config = settings, replica, name, config
+        self.status = ModelStatus(name)
+        self.fault: str | None = None  # what the operator must mend
+        self.active_at = time.monotonic()
+        self._change = threading.Condition()
+        self._assigned = self._working = False
+        self._complaint = ""
+        threading.Thread(target=self._run, name=f"model {name}", daemon=True).start()
+
+    def take(self) -> None:
+        with self._change:
+            if not self._working:
+                self.status.enter("restoring")
+            self._assigned = self._working = True
+            self.active_at = time.monotonic()
+            self._change.notify_all()
+
+    def give_up(self) -> None:
+        with self._change:
+            self._assigned = False
+            self._change.notify_all()
+
+    def wait_until_stopped(self, seconds: float) -> None:
+        with self._change:
+            self._change.wait_for(lambda: not self._working, seconds)
+
+    def _run(self) -> None:
+        while True:
+            with self._change:
+                while not self._assigned:
+                    self._working, self.fault = False, None
+                    self.status.enter("standby")
+                    self._change.notify_all()
+                    self._change.wait()
+            self.active_at = time.monotonic()
+            pause = self._attempt()
+            with self._change:
+                self._change.wait_for(lambda: not self._assigned, pause)
+
+    def _attempt(self) -> float:
+        """Serve until the model is taken away or something fails. Returns how long to pause."""
+        try:
+            with closing(Cluster(self._settings)) as cluster:
+                if not self._confirmed(cluster):
+                    return 0.1
+                self._serve(cluster)
+            return 0
+        except BrokerError as error:
+            self._complain("transaction", logging.WARNING, f"starting over from the last commit: {error}")
+            return BROKER_RETRY_SECONDS
+        except UserError as error:
+            self._complain("restore", logging.ERROR, str(error))
+            self.fault = str(error)
+        except Exception as error:  # a fault in one model must not stop the others
+            self._complain("internal", logging.ERROR, "the worker failed and will start over", error)
+        return FAULT_RETRY_SECONDS
+
+    def _confirmed(self, cluster: Cluster) -> bool:
+        """Ask the group afresh before fencing. A replica that was frozen may still believe that it is the owner."""
+        members = cluster.members(self._settings.replica_group) or []
+        topic = self._settings.topic(self._name, "state")
+        return any(member.client_id == self._replica and topic in member.assigned for member in members)
+
+    def _serve(self, cluster: Cluster) -> None:
+        config, status, about = self._config, self.status, {"model": self._name}
+        status.enter("restoring")
+        log.info("restoring", extra=about)
+        started = time.perf_counter()
+        with closing(Checkpoints(cluster, status)) as checkpoints:
+            engine = checkpoints.restore(config.engine)
+            with closing(Consumer(cluster, config.topics, checkpoints.mark.positions, config.start)) as consumer:
+                seconds = round(time.perf_counter() - started, 3)
+                status.restored(engine, seconds)
+                log.info("serving", extra=about | {"events": engine.counts["events"], "restore_seconds": seconds})
+                worker = Worker(self._name, config, engine, status, consumer, checkpoints)
+                while self._assigned:
+                    worker.cycle(READ_WAIT_SECONDS)
+                    self.active_at, self.fault, self._complaint = time.monotonic(), None, ""
+            checkpoints.hand_over(engine)
+        log.info("handed over", extra=about)
+
+    def _complain(self, kind: str, level: int, message: str, error: Exception | None = None) -> None:
+        self.status.enter("waiting")
+        self.status.failed(kind)
+        if message != self._complaint or level == logging.ERROR:
+            log.log(level, "%s", message, exc_info=error, extra={"model": self._name})
+        self._complaint = message

@@ -1,0 +1,119 @@
+"""One model's work, a transaction at a time: read, decode, predict and learn, commit."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from driftchain.service.config import ModelConfig
+from driftchain.service.engine import Engine
+from driftchain.service.logs import log_alarms
+from driftchain.service.status import ModelStatus
+from driftchain.streams.batch import Batch
+from driftchain.streams.journal import Entry
+from driftchain.streams.messages import drift_message
+from driftchain.streams.records import Answers, Progress, Record
+from driftchain.streams.snapshots import Mark
+from driftchain.streams.wire import Decoder
+
+log = logging.getLogger(__name__)
+
+
+class Source(Protocol):
+    waiting_for: str | None
+
+    @property
+    def lag(self) -> dict[str, int]:
+        """Unprocessed records, for each topic that can be read."""
+
+    @property
+    def caught_up(self) -> bool: ...
+
+    def peek(self, wait: float) -> Sequence[Record]: ...
+
+    def advance(self, count: int) -> Progress: ...
+
+
+class Sink(Protocol):
+    mark: Mark  # of the last entry
+
+    @property
+    def busy(self) -> bool:
+        """Whether part of a snapshot is still to be committed."""
+
+    def prepare(self, engine: Engine) -> None: ...
+
+    def commit(self, answers: Answers, entry: Entry | None) -> None: ...
+
+
+class Worker:
+    def __init__(
+        self, name: str, config: ModelConfig, engine: Engine, status: ModelStatus, source: Source, sink: Sink
+    ) -> None:
+        self._name, self._config, self._engine, self._status = name, config, engine, status
+        self._source, self._sink = source, sink
+        self._decoders = {topic: Decoder(topic, topic_config) for topic, topic_config in config.topics.items()}
+        self._last_input = time.monotonic()
+        self._waiting_for: str | None = None
+
+    def cycle(self, wait: float) -> None:
+        """If this raises, the engine may be ahead of what was committed, and must be dropped."""
+        engine, source, sink = self._engine, self._source, self._sink
+
+        # 1. Read and decode as much as one transaction should hold.
+        batch = Batch(source.peek(0 if sink.busy else wait), self._decoders)
+        progress = source.advance(len(batch.records))
+        self._show_source()
+        if batch.records:
+            self._last_input = time.monotonic()
+        ticks = self._tick_is_due()
+        if not (batch.records or ticks or progress.moved):
+            if sink.busy:
+                sink.commit(Answers(), None)
+            return
+
+        # 2. Predict and learn.
+        sink.prepare(engine)
+        output = engine.tick() if ticks else engine.process(batch.events)
+
+        # 3. Commit the answers, with the journal entry that repeats step 2 and the positions after step 1.
+        codes, rejected = batch.rejects(output.refusals, progress.gaps, self._config.reject_bytes)
+        answers = Answers(batch.answers(output.predictions), list(map(drift_message, output.drift)), rejected)
+        mark = Mark(sink.mark.sequence + 1, time.time(), engine.step, engine.counts["events"], progress.positions)
+        started = time.perf_counter()
+        sink.commit(answers, Entry("tick" if ticks else "process", mark, batch.events))
+
+        # 4. Only now has any of it happened.
+        seconds = time.perf_counter() - started
+        stamps = np.array([record.timestamp for record in batch.records], np.float64)
+        latencies = time.time() - stamps[stamps >= 0] / 1000
+        self._status.committed(engine, seconds=seconds, drift=output.drift, reject_codes=codes, latencies=latencies)
+        log_alarms(self._name, output.drift)
+        for gap in progress.gaps:
+            self._status.failed("gap")
+            log.error("input is missing", extra={"model": self._name, **gap._asdict()})
+
+    def _tick_is_due(self) -> bool:
+        slice_seconds = self._engine.config.step_seconds
+        return (
+            self._config.idle_ticks
+            and slice_seconds is not None
+            and time.monotonic() - self._last_input > slice_seconds
+            and self._engine.can_close_step
+            and self._source.caught_up
+        )
+
+    def _show_source(self) -> None:
+        lag, waiting_for = self._source.lag, self._source.waiting_for
+        self._status.set_lag(lag)
+        # One missing topic of several does not stop the others.
+        self._status.enter("waiting" if waiting_for and not lag else "running")
+        # The cause after the colon changes with every try.
+        if (waiting_for or "").partition(":")[0] != (self._waiting_for or "").partition(":")[0]:
+            if waiting_for:
+                log.warning("waiting for %s", waiting_for, extra={"model": self._name})
+            else:
+                log.info("reading", extra={"model": self._name, "topics": list(lag)})
+        self._waiting_for = waiting_for

@@ -1,0 +1,42 @@
+"""Bytes of any length as Kafka records, each keyed like `snapshot 412 3/17`: kind, sequence, part and parts."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Record
+
+_KEY = re.compile(rb"([a-z]+) (\d+) (\d+)/(\d+)")
+
+
+class Whole(NamedTuple):
+    kind: str  # `foreign` for a record that is no chunk
+    sequence: int
+    offset: int  # of its first chunk
+    content: bytes | None  # None where chunks are missing
+
+
+def split(kind: str, sequence: int, content: bytes) -> list[Message]:
+    starts = range(0, len(content), MAX_MESSAGE_BYTES)
+    return [
+        (f"{kind} {sequence} {part}/{len(starts)}".encode(), content[start : start + MAX_MESSAGE_BYTES])
+        for part, start in enumerate(starts, 1)
+    ]
+
+
+def assemble(records: Iterable[Record]) -> Iterator[Whole]:
+    """Chunks of different kinds may be interleaved. Those of one kind come in order."""
+    begun: dict[str, tuple[Whole, list[bytes]]] = {}
+    for record in records:
+        if not (key := _KEY.fullmatch(record.key or b"")):
+            yield Whole("foreign", 0, record.offset, None)
+            continue
+        kind, sequence, part, parts = key[1].decode(), int(key[2]), int(key[3]), int(key[4])
+        if kind in begun and (part == 1 or begun[kind][0].sequence != sequence):
+            yield begun.pop(kind)[0]
+        whole, chunks = begun.setdefault(kind, (Whole(kind, sequence, record.offset, None), []))
+        chunks.append(record.value or b"")
+        if part == parts:
+            del begun[kind]
+            yield whole._replace(content=b"".join(chunks)) if len(chunks) == parts else whole
+    yield from (whole for whole, _ in begun.values())

@@ -1,0 +1,111 @@
+"""Opens kafka-python's clients, and turns their failures into two kinds: try again, or tell the user.
+
+Only this module and `cluster`, `reader`, `producer` and `ownership` know the client.
+"""
+
+import contextlib
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kafka import errors
+from kafka.net.compat import KafkaNetClient
+
+from driftchain.streams.errors import UserError
+from driftchain.streams.kafka.settings import KafkaSettings
+
+CONNECT_SECONDS = 10
+REQUEST_SECONDS = 20
+
+
+class BrokerError(Exception):
+    """Kafka did not do what was asked. Asking again, with new clients, may work."""
+
+
+@contextlib.contextmanager
+def trying_to(task: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.KafkaError as error:
+        # The producer wraps an earlier failure in a plain KafkaError.
+        cause = next((argument for argument in error.args if isinstance(argument, errors.KafkaError)), error)
+        name = type(cause).__name__
+        if isinstance(cause, errors.AuthorizationError):
+            raise UserError(f"Kafka's ACLs do not let this user {task} ({name}); see docs/operations.md") from error
+        if isinstance(cause, errors.SaslAuthenticationFailedError | errors.UnsupportedSaslMechanismError):
+            raise UserError("Kafka refused the login; check sasl_mechanism, sasl_username and sasl_password") from error
+        if isinstance(cause, errors.InvalidSessionTimeoutError):
+            raise UserError("session_timeout is outside the broker's group.min/max.session.timeout.ms") from error
+        raise BrokerError(f"could not {task}: {str(cause)[:300]}") from error
+
+
+def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options: object) -> Any:
+    networks = []
+
+    def network(**config: object) -> Any:
+        networks.append(KafkaNetClient(**config))
+        # The client takes allow_auto_create_topics but does not pass it on.
+        networks[0].cluster.config["allow_auto_create_topics"] = False
+        return networks[0]
+
+    common = {
+        "bootstrap_servers": settings.bootstrap_servers.split(","),
+        "client_id": settings.prefix,
+        "bootstrap_timeout_ms": CONNECT_SECONDS * 1000,
+        "request_timeout_ms": REQUEST_SECONDS * 1000,
+        "reconnect_backoff_max_ms": 1000,
+        "security_protocol": settings.security_protocol,
+        "ssl_context": _tls_context(settings),
+        "sasl_mechanism": settings.sasl_mechanism,
+        "sasl_plain_username": settings.sasl_username,
+        "sasl_plain_password": settings.sasl_password and settings.sasl_password.get_secret_value(),
+        "kafka_client": network,
+    }
+    with trying_to(
+        f"speak {settings.security_protocol} with {settings.bootstrap_servers} (is security_protocol right?)"
+    ):
+        try:
+            return client_class(**(common | options))
+        except BaseException:
+            # A client that fails to start leaves its thread running.
+            for opened in networks:
+                opened.close()
+            raise
+
+
+def knock(settings: KafkaSettings) -> None:
+    """Fail at once, and with the cause, if no broker can be reached. The client would only time out."""
+    faults = []
+    for address in settings.bootstrap_servers.split(","):
+        host, _, port = (address if ":" in address.rpartition("]")[2] else f"{address}:9092").rpartition(":")
+        try:
+            with socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS / 2) as connection:
+                if context := _tls_context(settings):
+                    context.wrap_socket(connection, server_hostname=host.strip("[]").rstrip(".")).close()
+            return
+        except ssl.SSLCertVerificationError as error:
+            raise UserError(
+                f"the certificate of {address} is not trusted: {error.verify_message}; see ssl_cafile"
+            ) from None
+        except (ssl.SSLError, ConnectionResetError):
+            faults.append(f"{address} broke off the TLS handshake (is security_protocol right?)")
+        except (OSError, UnicodeError) as error:
+            faults.append(f"{address}: {getattr(error, 'strerror', None) or error}")
+    raise BrokerError(f"no broker answers at {'; '.join(faults)}")
+
+
+def _tls_context(settings: KafkaSettings) -> ssl.SSLContext | None:
+    if not settings.uses_tls:
+        return None
+    setting = f"ssl_cafile {settings.ssl_cafile}"
+    try:
+        context = ssl.create_default_context(cafile=settings.ssl_cafile)
+        if settings.ssl_certfile:
+            setting = f"ssl_certfile {settings.ssl_certfile} with its ssl_keyfile and ssl_password"
+            # With no password at all, OpenSSL would ask for one on the terminal.
+            password = settings.ssl_password.get_secret_value() if settings.ssl_password else ""
+            context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, password)
+    except OSError as error:
+        raise UserError(f"cannot load {setting}: {error.strerror}") from None
+    return context

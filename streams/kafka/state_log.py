@@ -1,0 +1,86 @@
+"""A model's state topic: journal entries, with the chunks of snapshots spread among them."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from driftchain.streams.chunks import Whole, assemble, split
+from driftchain.streams.journal import Entry
+from driftchain.streams.kafka.cluster import Cluster
+from driftchain.streams.kafka.history import History
+from driftchain.streams.kafka.reader import read_range
+from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Partition
+from driftchain.streams.snapshots import Mark, seal
+
+# Of a snapshot in one transaction, so that answers never wait for all of a large one.
+CHUNKS_PER_TRANSACTION = (16 << 20) // MAX_MESSAGE_BYTES
+
+
+@dataclass
+class Stored:
+    """What a state topic holds."""
+
+    snapshots: list[Whole] = field(default_factory=list)  # oldest first; only those with all their chunks
+    entries: dict[int, bytes | None] = field(default_factory=dict)  # by sequence; None where chunks are missing
+    untouched: bool = True  # nothing was ever committed to it, but perhaps for part of a first snapshot
+
+    @property
+    def latest(self) -> int:
+        return max([0, *self.entries, *(snapshot.sequence for snapshot in self.snapshots)])
+
+
+class StateLog:
+    def __init__(self, cluster: Cluster, model: str) -> None:
+        self._cluster = cluster
+        self._partition = Partition(cluster.settings.topic(model, "state"), 0)
+        self._unwritten: deque[tuple[Partition, Message]] = deque()
+        self._snapshots: list[int] = []  # the offsets of good ones
+        self.history = History(cluster, model)
+
+    def read(self, fenced: bool) -> Stored:
+        """With the last owner fenced, wait for its last transaction too: it can be committed but not yet visible."""
+        partition = self._partition
+        start = self._cluster.offsets([partition], "first")[partition]
+        end = self._cluster.offsets([partition], "end" if fenced else "committed end")[partition]
+        stored = Stored(untouched=start == 0)
+        for whole in assemble(read_range(self._cluster.settings, partition, start, end)):
+            if whole.kind == "journal":
+                stored.entries[whole.sequence] = whole.content
+            elif whole.kind == "snapshot" and whole.content is not None:
+                stored.snapshots.append(whole)
+            stored.untouched &= whole.kind == "snapshot" and whole.content is None
+        return stored
+
+    def keep(self, snapshot: Whole) -> None:
+        """Trimming spares this snapshot until two newer ones are whole."""
+        self._snapshots = [snapshot.offset]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._unwritten)
+
+    @property
+    def last_transaction_is_next(self) -> bool:
+        return len(self._unwritten) <= CHUNKS_PER_TRANSACTION
+
+    def add_snapshot(self, sealed: bytes, mark: Mark) -> None:
+        self._snapshots.append(self._cluster.offsets([self._partition], "end")[self._partition])
+        self._unwritten.extend((self._partition, chunk) for chunk in split("snapshot", mark.sequence, sealed))
+
+    def archive(self, sealed: bytes, mark: Mark, now: float) -> None:
+        self._unwritten.extend(self.history.records(sealed, mark, now))
+
+    def next_records(self, entry: Entry | None) -> dict[Partition, list[Message]]:
+        """The state's share of the next transaction."""
+        records = defaultdict(list)
+        for _ in range(min(CHUNKS_PER_TRANSACTION, len(self._unwritten))):
+            partition, chunk = self._unwritten.popleft()
+            records[partition].append(chunk)
+        if entry:
+            records[self._partition] += split("journal", entry.mark.sequence, seal(entry))
+        return records
+
+    def trim(self) -> None:
+        """After a commit: keep the newest two snapshots and the journal since the older one."""
+        if not self._unwritten and len(self._snapshots) > 1:
+            older, self._snapshots = self._snapshots[-2], self._snapshots[-1:]
+            self._cluster.delete_before(self._partition, older)

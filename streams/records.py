@@ -1,0 +1,60 @@
+"""Records as a log holds them, and places in that log."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import msgspec
+
+Start = Literal["earliest", "latest"]
+# A key and a value.
+Message = tuple[bytes | None, bytes]
+# Half of what a broker takes by default. Longer answers, journals and snapshots are split.
+MAX_MESSAGE_BYTES = 512 << 10
+
+
+class Partition(NamedTuple):
+    topic: str
+    partition: int
+
+
+class Record(msgspec.Struct, gc=False):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int  # milliseconds since 1970; -1 for none
+    key: bytes | None
+    value: bytes | None
+
+
+class TopicPosition(msgspec.Struct, array_like=True):
+    id: str | None  # tells a topic from an earlier one of the same name; None until it has been seen
+    offsets: dict[int, int]  # the next to process, by partition
+
+
+Positions = dict[str, TopicPosition]
+
+
+class Gap(NamedTuple):
+    """Input that was gone before it could be read."""
+
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+
+
+class Progress(NamedTuple):
+    """How far the input has been processed."""
+
+    positions: Positions
+    gaps: list[Gap]
+    moved: bool  # since it was last asked for
+
+
+@dataclass
+class Answers:
+    """The outputs of one transaction."""
+
+    predictions: list[Message] = field(default_factory=list)
+    drift: list[bytes] = field(default_factory=list)
+    rejected: list[bytes] = field(default_factory=list)

@@ -1,0 +1,70 @@
+"""A model's real worker on the real broker, driven cycle by cycle so that a test chooses where it crashes."""
+
+from contextlib import ExitStack, closing
+
+from benchmarks.kafka.deployment import until
+from benchmarks.kafka.traffic import answers, largest_difference
+from driftchain.service.checkpoints import Checkpoints
+from driftchain.service.status import ModelStatus
+from driftchain.service.worker import Worker
+from driftchain.streams.kafka.consumer import Consumer
+from driftchain.streams.kafka.own_topics import create_own_topics
+from driftchain.streams.kafka.producer import write_all
+
+
+class Run(ExitStack):
+    """Leaving the `with` is a crash: nothing more is written."""
+
+    def __init__(self, deployment, model="m"):
+        super().__init__()
+        self._deployment, self._model = deployment, model
+        config, self.status = deployment.settings.models[model], ModelStatus(model)
+        with ExitStack() as stack:
+            self.checkpoints = stack.enter_context(closing(Checkpoints(deployment.cluster, self.status)))
+            self.engine = self.checkpoints.restore(config.engine)
+            consumer = Consumer(deployment.cluster, config.topics, self.checkpoints.mark.positions, config.start)
+            self.consumer = stack.enter_context(closing(consumer))
+            self.push(stack.pop_all())
+        self.status.restored(self.engine, 0)
+        self.worker = Worker(model, config, self.engine, self.status, consumer, self.checkpoints)
+
+    def until(self, condition, what="the worker"):
+        # A failure of the worker must reach the test, so it is kept apart from the retries of `until`.
+        for _ in range(2000):
+            self.worker.cycle(0.05)
+            if condition():
+                return
+        raise TimeoutError(f"waited for {what}")
+
+    def catch_up(self):
+        self.until(lambda: self._deployment.lag(self._model) == 0)
+
+    def feed(self, values, partition=0):
+        self._deployment.send(values, self._model, partition)
+        self.catch_up()
+
+    def snapshot(self):
+        self.checkpoints.hand_over(self.engine)
+
+
+def assert_same_as_unbroken(deploy, deployment):
+    unbroken = deploy({"m": {"idle_ticks": False, "topics": [deployment.input()]}})
+    with Run(unbroken) as run:
+        run.catch_up()
+    assert largest_difference(answers(deployment), answers(unbroken)) <= 1e-6
+    ours, theirs = ([(m["kind"], m["step"]) for m in run.read("drift")] for run in (deployment, unbroken))
+    assert ours == theirs
+
+
+def delete_topic(admin, deployment, topic):
+    admin.delete_topics([topic])
+    until(lambda: not deployment.cluster.topics([topic]), f"{topic} to go")
+
+
+def rewrite_state(admin, deployment, change):
+    """Replace the state topic with what `change` makes of its list of (key, value)."""
+    topic = deployment.settings.kafka.topic("m", "state")
+    messages = change([(record.key, record.value) for record in deployment.records(topic)])
+    delete_topic(admin, deployment, topic)
+    create_own_topics(deployment.cluster, "m")
+    write_all(deployment.settings.kafka, deployment.partitions(topic), messages)

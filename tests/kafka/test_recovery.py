@@ -1,0 +1,230 @@
+"""A restart from Kafka changes no output, wherever it comes and whatever is damaged, or it says why it cannot go on."""
+
+import pytest
+from kafka.admin import ConfigResource, ConfigResourceType
+
+from benchmarks.kafka.traffic import Traffic, audit
+from driftchain.service import engine as engine_module
+from driftchain.streams import chunks
+from driftchain.streams.errors import UserError
+from driftchain.streams.kafka import state_log
+from driftchain.streams.kafka.connection import BrokerError
+from driftchain.streams.kafka.producer import Transactions
+from driftchain.streams.kafka.state_log import StateLog
+from tests.kafka.by_hand import Run, assert_same_as_unbroken, delete_topic, rewrite_state
+from tests.real_parts import wait_for
+
+
+class Crash(Exception):
+    pass
+
+
+@pytest.fixture
+def traffic():
+    return Traffic()
+
+
+@pytest.fixture
+def stored(deployment, traffic):
+    """A state topic with two snapshots, each with journal entries after it."""
+    with Run(deployment) as run:
+        for _ in range(2):
+            run.feed(traffic.take(700))
+            run.snapshot()
+            run.feed(traffic.take(300))
+    return deployment
+
+
+def carries_on(deploy, deployment, traffic):
+    with Run(deployment) as run:
+        run.feed(traffic.take(700))
+    audit(deployment, traffic)
+    assert_same_as_unbroken(deploy, deployment)
+    return run
+
+
+def test_restarts_from_a_journal_a_snapshot_or_both_change_no_output(deploy, deployment, traffic):
+    for ends_with_snapshot in False, False, True, False:
+        with Run(deployment) as run:
+            run.feed(traffic.take(1500))
+            if ends_with_snapshot:
+                run.snapshot()
+    carries_on(deploy, deployment, traffic)
+
+
+def test_a_crash_at_each_step_of_a_commit_loses_and_repeats_nothing(deploy, deployment, traffic, monkeypatch):
+    wait = Transactions._wait
+    for step in "records written", "offsets written", "commit done":
+        with Run(deployment) as run, monkeypatch.context() as patch:
+            run.feed(traffic.take(300))
+            deployment.send(traffic.take(300))
+            requests = iter(["offsets written", "commit done"])
+
+            def crash(self, result, deadline, step=step, requests=requests):
+                wait(self, result, deadline)
+                if step == ("records written" if hasattr(result, "topic_partition") else next(requests)):
+                    raise Crash
+
+            patch.setattr(Transactions, "_wait", crash)
+            with pytest.raises(Crash):
+                run.catch_up()
+    carries_on(deploy, deployment, traffic)
+
+
+def test_a_crash_between_the_transactions_of_a_snapshot(deploy, traffic, monkeypatch):
+    monkeypatch.setattr(chunks, "MAX_MESSAGE_BYTES", 5000)
+    monkeypatch.setattr(state_log, "CHUNKS_PER_TRANSACTION", 2)
+    deployment = deploy({"m": {"idle_ticks": False}})
+    with Run(deployment) as run:
+        run.feed(traffic.take(1000))
+        run.until(lambda: not run.checkpoints.busy)
+    deployment.configure({"m": {"idle_ticks": False}}, snapshot_after="1ms")
+    with Run(deployment) as run:
+        run.feed(traffic.take(100))
+        assert run.checkpoints.busy
+    deployment.configure({"m": {"idle_ticks": False}})
+    assert not carries_on(deploy, deployment, traffic).status.errors
+
+
+def test_a_fenced_owner_commits_nothing(deploy, deployment, traffic):
+    with Run(deployment) as zombie:
+        zombie.feed(traffic.take(500))
+        with Run(deployment) as successor:
+            deployment.send(traffic.take(500))
+            with pytest.raises(BrokerError, match="Fenced"):
+                zombie.catch_up()
+            successor.catch_up()
+    carries_on(deploy, deployment, traffic)
+
+
+def test_a_batch_that_the_broker_refuses_fails_the_whole_transaction(deploy, deployment, traffic, admin):
+    def limit_drift_records(size):
+        topic = deployment.settings.kafka.topic("m", "drift")
+        admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, {"max.message.bytes": size})])
+        wait_for(lambda: deployment.cluster.topic_configs([topic])[topic]["max.message.bytes"] == size)
+
+    with Run(deployment) as run:
+        limit_drift_records("100")
+        with pytest.raises(BrokerError, match="MessageSizeTooLarge"):
+            run.feed(traffic.take(1000))
+    with pytest.raises(UserError, match=r"--add-config max\.message\.bytes="):
+        Run(deployment)
+    limit_drift_records("1000000")
+    carries_on(deploy, deployment, traffic)
+
+
+def test_the_state_topic_is_trimmed_to_two_snapshots(stored):
+    held = StateLog(stored.cluster, "m").read(fenced=False)
+    assert len(held.snapshots) == 2
+    assert sorted(held.entries) == list(range(held.snapshots[0].sequence + 1, held.latest + 1))
+
+
+def changing(kind, change, newest_only=True):
+    def rewrite(messages):
+        places = [at for at, (key, _) in enumerate(messages) if key.startswith(kind)]
+        for at in places[-1:] if newest_only else places:
+            messages[at] = messages[at][0], change(messages[at][1])
+        return [message for message in messages if message[1] is not None]
+
+    return rewrite
+
+
+def cut_short(value):
+    return value[:-9]
+
+
+def altered(value):
+    return value[:-9] + bytes([value[-9] ^ 1]) + value[-8:]
+
+
+@pytest.mark.parametrize("damage", [cut_short, altered])
+def test_a_damaged_snapshot_gives_way_to_the_one_before(deploy, stored, traffic, admin, damage):
+    rewrite_state(admin, stored, changing(b"snapshot", damage))
+    assert carries_on(deploy, stored, traffic).status.errors == {"snapshot": 1}
+    with Run(stored) as run:
+        assert not run.status.errors, "a sound snapshot should have replaced it"
+
+
+def without_an_entry(messages):
+    entry = [key for key, _ in messages if key.startswith(b"journal")][-1]
+    following = f"journal {int(entry.split()[1]) + 1} 1/1".encode()
+    return [(following if key == entry else key, value) for key, value in messages]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (changing(b"snapshot", altered, newest_only=False), "checksum does not match"),
+        (changing(b"snapshot", lambda value: None, newest_only=False), "no snapshot is left"),
+        (changing(b"journal", altered), r"journal entry \d+ cannot be read"),
+        (without_an_entry, r"journal entry \d+ is missing"),
+        (lambda messages: [], "has run before, but its state topic is empty"),
+    ],
+)
+def test_state_beyond_repair_stops_the_model_and_names_the_way_out(stored, admin, change, words):
+    rewrite_state(admin, stored, change)
+    with pytest.raises(UserError, match=f"{words}.*driftchain state rollback"):
+        Run(stored)
+
+
+def test_a_deleted_state_topic_is_not_a_new_model(stored, admin):
+    for kind in "state", "history":
+        delete_topic(admin, stored, stored.settings.kafka.topic("m", kind))
+    with pytest.raises(UserError, match="has run before"):
+        Run(stored)
+
+
+def test_a_snapshot_from_a_newer_version_stops_the_model(deployment, traffic, monkeypatch):
+    with Run(deployment) as run:
+        run.feed(traffic.take(300))
+        with monkeypatch.context() as patch:
+            patch.setattr(engine_module, "STATE_FORMAT", engine_module.STATE_FORMAT + 1)
+            run.snapshot()
+    with pytest.raises(UserError, match="needs a newer driftchain"):
+        Run(deployment)
+
+
+def test_the_journal_replays_under_its_own_config_before_a_changed_one_applies(stored, traffic, admin):
+    steps = len([message for message in stored.read("drift") if message["kind"] == "step"])
+    stored.configure({"m": {"idle_ticks": False, "step": 50}})
+    with Run(stored) as run:
+        assert (run.engine.step, run.engine.config.step) == (steps, 50)
+        run.feed(traffic.take(600))
+    assert [m["labels"] for m in stored.read("drift") if m["kind"] == "step"][steps + 1 : steps + 5] == [50] * 4
+    # The snapshot from before the change leads to the same place.
+    rewrite_state(admin, stored, changing(b"snapshot", altered))
+    with Run(stored) as again:
+        assert (again.engine.step, again.engine.counts) == (run.engine.step, run.engine.counts)
+    audit(stored, traffic)
+
+
+def test_a_config_that_the_state_cannot_follow_says_so_and_harms_nothing(deploy, stored, traffic):
+    stored.configure({"m": {"idle_ticks": False, "max_columns": 1}})
+    with pytest.raises(UserError, match="max_columns"):
+        Run(stored)
+    stored.configure({"m": {"idle_ticks": False}})
+    carries_on(deploy, stored, traffic)
+
+
+def test_an_idle_tick_closes_the_step_once_and_is_replayed(deploy):
+    deployment = deploy({"m": {"step": "300ms"}})
+    with Run(deployment) as run:
+        run.feed({"id": n, "time": 1_800_000_000, "x": n, "label": n % 2} for n in range(40))
+        run.until(lambda: run.engine.step == 1)
+    with Run(deployment) as run:
+        assert run.engine.step == 1
+    assert [message["labels"] for message in deployment.read("drift")] == [40]
+
+
+@pytest.mark.parametrize(
+    ("partitions", "config", "words"),
+    [
+        (1, {"retention.ms": 604800000}, "--add-config retention.ms=-1"),
+        (1, {"retention.ms": -1, "cleanup.policy": "compact"}, "--add-config cleanup.policy=delete"),
+        (3, {"retention.ms": -1}, "must have 1 partition"),
+    ],
+)
+def test_a_state_topic_that_would_lose_records_is_refused(deployment, partitions, config, words):
+    deployment.cluster.create_topic(deployment.settings.kafka.topic("m", "state"), partitions, **config)
+    with pytest.raises(UserError, match=words):
+        Run(deployment)
