@@ -53,6 +53,17 @@ class Band:
     note: str
 
 
+@dataclass(frozen=True)
+class Row:
+    """One line of a heat map."""
+
+    name: str
+    shades: Floats  # from 0 to 1; NaN leaves a cell blank
+    notes: list[str]
+    figure: str  # for the right margin
+    bands: Sequence[Band] = ()
+
+
 def line_chart(
     title: str,
     timeline: Timeline,
@@ -93,38 +104,23 @@ def line_chart(
     return _picture(title, WIDTH, height, [*parts, *timeline.axis(bottom)])
 
 
-def heat_map(
-    title: str,
-    timeline: Timeline,
-    edges: Sequence[int],
-    rows: Sequence[tuple[str, Floats, str]],
-    darkest: float,
-    show: Callable[[float], str],
-    style: str,
-    marks: Sequence[tuple[str, Band]] = (),
-) -> Markup:
-    """Each row is a name, its values (NaN for none) and a figure for the right margin. `marks` outline episodes."""
+def heat_map(title: str, timeline: Timeline, edges: Sequence[int], rows: Sequence[Row], style: str) -> Markup:
     pitch = 20 if len(rows) <= 12 else 14
     parts = []
-    for position, (name, values, figure) in enumerate(rows):
+
+    def box(start: float, stop: float, top: int, note: str, **look: str | float) -> Markup:
+        left, width = timeline.x(start), max(timeline.x(stop) - timeline.x(start), 3)
+        return tag("rect", tag("title", note), x=left, y=top, width=width, height=pitch - 1, **look)
+
+    for position, row in enumerate(rows):
         top = 2 + position * pitch
-        short = name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 1] + "…"
-        parts.append(tag("text", tag("title", name), short, x=LEFT - 8, y=top + pitch / 2 + 3, class_="end name"))
-        parts.append(tag("text", figure, x=WIDTH, y=top + pitch / 2 + 3, class_="end"))
-        for start, stop, value in zip(edges, edges[1:], values.tolist(), strict=False):
-            if not math.isnan(value):
-                place = {"x": timeline.x(start), "y": top, "width": timeline.x(stop) - timeline.x(start)}
-                shade = 0.06 + 0.94 * min(value / darkest, 1) ** 1.5
-                parts.append(
-                    tag("rect", tag("title", show(value)), **place, height=pitch - 1, opacity=shade, class_=style)
-                )
-        for band in (band for marked, band in marks if marked == name):
-            place = {
-                "x": timeline.x(band.start),
-                "y": top,
-                "width": max(timeline.x(band.stop) - timeline.x(band.start), 3),
-            }
-            parts.append(tag("rect", tag("title", band.note), **place, height=pitch - 1, class_="outline"))
+        short = row.name if len(row.name) <= _NAME_LENGTH else f"{row.name[:10]}…{row.name[11 - _NAME_LENGTH :]}"
+        parts.append(tag("text", tag("title", row.name), short, x=LEFT - 8, y=top + pitch / 2 + 3, class_="end name"))
+        parts.append(tag("text", row.figure, x=WIDTH, y=top + pitch / 2 + 3, class_="end"))
+        for (start, stop), shade, note in zip(pairwise(edges), row.shades.tolist(), row.notes, strict=True):
+            if not math.isnan(shade):
+                parts.append(box(start, stop, top, note, opacity=0.05 + 0.95 * min(shade, 1), class_=style))
+        parts += [box(band.start, band.stop, top, band.note, class_="outline") for band in row.bands]
     bottom = 2 + len(rows) * pitch
     return _picture(title, WIDTH, bottom + 26, [*parts, *timeline.axis(bottom)])
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints
+from driftchain.streams.event import Cell, Event
 
 FEATURES = ("load", "vibration", "temperature", "pressure", "speed", "voltage", "humidity", "age")
 START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
@@ -50,8 +51,15 @@ class Fleet:
         self._plane = np.array([signs, signs * halves]) / np.sqrt(len(FEATURES))
         self._quirks = _INDIVIDUALITY * self._random.normal(size=(streams, len(FEATURES))) / np.sqrt(len(FEATURES))
 
-    def draw(self, hours: Floats) -> tuple[Ints, Floats, Ints]:
-        """The streams, features and labels of events at these hours."""
+    def events(self, numbers: Ints, hours: Floats | None = None) -> Iterator[Event]:
+        """The labelled events with these numbers. `hours` says where they stand among the drifts."""
+        drawn = self._draw(numbers / EVENTS_AN_HOUR if hours is None else hours)
+        for number, stream, cells, label in zip(*(column.tolist() for column in (numbers, *drawn)), strict=True):
+            features: dict[str, Cell] = dict(zip(FEATURES, cells, strict=True))
+            yield Event(number, self.names[stream], START + number * 3600 / EVENTS_AN_HOUR, features, label)
+
+    def _draw(self, hours: Floats) -> tuple[Ints, Floats, Ints]:
+        """Streams, features, and labels of which 1 is a fault."""
         streams = self._random.integers(len(self.names), size=len(hours))
         cells = self._random.normal(size=(len(hours), len(FEATURES)))
         angles, signs = np.zeros(len(hours)), np.ones_like(cells)
@@ -69,17 +77,8 @@ class Fleet:
         return streams, cells.round(3), (log_odds > self._random.logistic(size=len(hours))).astype(np.int64)
 
 
-def story_records(seed: int, endless: bool = False) -> Iterator[dict[str, Any]]:
-    """The demo's fleet in the wire format. Starting over is itself a sudden drift."""
-    fleet = Fleet(STORY, seed=seed)
+def story_events(seed: int, endless: bool = False) -> Iterator[Event]:
+    """The demo's fleet. Starting over is itself a sudden drift."""
+    fleet, within = Fleet(STORY, seed=seed), np.arange(EVENTS_AN_HOUR)
     for hour in count() if endless else range(STORY_HOURS):
-        within = np.arange(EVENTS_AN_HOUR) / EVENTS_AN_HOUR
-        rows = zip(*(column.tolist() for column in fleet.draw(hour % STORY_HOURS + within)), strict=True)
-        for number, (stream, cells, label) in enumerate(rows, hour * EVENTS_AN_HOUR):
-            yield {
-                "id": number,
-                "stream": fleet.names[stream],
-                "time": START + number * 3600 / EVENTS_AN_HOUR,
-                "features": dict(zip(FEATURES, cells, strict=True)),
-                "label": ("fine", "fault")[label],
-            }
+        yield from fleet.events(hour * EVENTS_AN_HOUR + within, hour % STORY_HOURS + within / EVENTS_AN_HOUR)

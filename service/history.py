@@ -36,11 +36,16 @@ class History:
     def periods(self) -> int:
         return -(-self.steps // self.span)
 
+    def means(self) -> Floats:
+        """Each row of `totals`, per label over the whole run."""
+        means: Floats = self.totals.sum(axis=1) / self.totals[LABELS].sum()
+        return means
+
     def see_labels(self, step: int, names: Names, scored: Scored, outcomes: Outcomes) -> None:
         period = self._period(step)
         right = [~outcomes.wrong, scored.majority == scored.labels, scored.repeat_last == scored.labels]
         losses = [outcomes.loss.sum(), outcomes.majority_loss.sum()]
-        self.totals[:, period] += [len(scored.labels), *map(np.count_nonzero, right), *losses]
+        self.totals[:, period] += np.array([len(scored.labels), *map(np.count_nonzero, right), *losses])
         self.times[period] = np.fmin(self.times[period], scored.times[0])
 
         answered = outcomes.confidence > 0
@@ -67,9 +72,7 @@ class History:
 
     def _see_features(self, step: dict[str, Any]) -> None:
         period = self._period(step["step"])
-        moves = [
-            (self.shifts, each["feature"], each["shift"]) for each in step["feature_shift"] if each["beyond_chance"]
-        ]
+        moves = [(self.shifts, each["feature"], each["shift"]) for each in step["feature_shift"] if each["stands_out"]]
         if self.totals[LABELS, :period].sum() > _LEARNING_LABELS:
             moves += [(self.effects, each["feature"], each["change"]) for each in step["effect_change"]]
         for table, feature, size in moves:

@@ -28,10 +28,10 @@ class _Formatter(logging.Formatter):
         return f"{time} {record.levelname:<7} {record.getMessage()}{pairs}" + (f"\n{trace}" if trace else "")
 
 
-def configure_logging(level: str = "info", style: Literal["json", "text"] | None = None) -> None:
-    """With no style, a terminal gets text and anything else gets JSON Lines."""
+def configure_logging(level: str = "info", style: Literal["auto", "json", "text"] = "auto") -> None:
+    """`auto` writes text to a terminal and JSON Lines to anything else."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(as_json=style == "json" or (style is None and not sys.stderr.isatty())))
+    handler.setFormatter(_Formatter(as_json=style == "json" or (style == "auto" and not sys.stderr.isatty())))
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     # The client logs every retry of a connection; the worker says once what it is waiting for.
     logging.getLogger("kafka").setLevel(logging.INFO if level.lower() == "debug" else logging.CRITICAL)

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from driftchain.service.status import PHASES, ModelStatus
+from driftchain.streams.refusals import Code
 
 MAX_CLASSES = 20
 _SCOPES = ("model", "stream")
+_REJECT_CODES = (*get_args(Code), "ambiguous_label", "too_many_classes", "gap")
 _ERROR_KINDS = ("transaction", "restore", "gap", "snapshot", "trim", "internal")
 
 _COUNTERS = {
@@ -58,7 +60,7 @@ _GAUGES = {
     "class_share": "Share of the last step's labels.",
     "chain_movement": "Share of the last step's decisions that retraining the shared link changed.",
     "stream_divergence": "Share of a stream's decisions on which its twin and the shared link differ.",
-    "feature_shift": "How far a feature's distribution has moved, from 0 to 1.",
+    "feature_shift": "How much further than usual a feature's distribution has moved, from 0 to 1.",
     "effect_change": "How far a feature's effect on the decision has moved, as a share of the margins' spread.",
     "core_set_size": "Samples in the last step's core set.",
 }
@@ -122,7 +124,7 @@ def _service_readings(model: ModelStatus) -> dict[str, Reading]:
         **{name: model.counts[name] for name in _COUNTERS},
         **model.gauges,
         # A series that starts at 0 lets increase() see its first rise.
-        "rejects": dict(model.rejects),
+        "rejects": dict.fromkeys(_REJECT_CODES, 0) | model.rejects,
         "errors": dict.fromkeys(_ERROR_KINDS, 0) | model.errors,
         "alarms": {scope: model.alarms[scope] for scope in _SCOPES},
         "model_phase": {phase: float(phase == model.phase) for phase in PHASES},
@@ -133,7 +135,7 @@ def _service_readings(model: ModelStatus) -> dict[str, Reading]:
         if model.gauges
         else None,
         "stream_alarm": dict.fromkeys(alarmed, 1.0),
-        "feature_shift": {entry["feature"]: entry["shift"] for entry in model.feature_shift},
+        "feature_shift": {entry["feature"]: entry["shift"] - entry["usual"] for entry in model.feature_shift},
     }
 
 

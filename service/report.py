@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from driftchain.models.arrays import Floats
-from driftchain.service.charts import Band, Markup, Timeline, heat_map, line_chart, reliability_diagram, tag
+from driftchain.service.charts import Band, Markup, Row, Timeline, heat_map, line_chart, reliability_diagram, tag
 from driftchain.service.history import LABELS, LOSS, MAJORITY, MAJORITY_LOSS, REPEAT_LAST, SERVED, History
 from driftchain.streams.errors import UserError
 
@@ -61,9 +61,20 @@ class Report:
         return "<!doctype html>" + tag("html", head, tag("body", *body), lang="en")
 
 
+def describe_alarm(message: dict[str, Any]) -> tuple[str, str, str]:
+    """Where, when and what, for an alarm or a recovery."""
+    evidence = message["evidence"]
+    where = "whole model" if message["scope"] == "model" else f"stream {message['stream']}"
+    when = message["time"][:16].replace("T", " ") if message["time"] else f"step {message['step']}"
+    if message["kind"] == "recovered":
+        return where, when, f"{_OUTCOMES[message['outcome']]} after {evidence['labels']:,} labels"
+    fall = f"{evidence['accuracy_before']:.0%} to {evidence['accuracy']:.0%}"
+    return where, when, f"accuracy from {fall} on {evidence['labels']:,} labels"
+
+
 def _headline(history: History) -> Markup:
     labels = history.totals[LABELS].sum()
-    mean = history.totals.sum(axis=1) / labels
+    mean = history.means()
     still_open = sum(episode["end"] is None for episode in history.episodes.values())
     cards = (
         ("Accuracy", f"{mean[SERVED]:.1%}", f"majority {mean[MAJORITY]:.1%}, repeat last {mean[REPEAT_LAST]:.1%}"),
@@ -93,22 +104,26 @@ def _quality(history: History, timeline: Timeline) -> Markup:
 
 
 def _streams(history: History, timeline: Timeline) -> Markup:
-    marks = [(each["stream"], _band(history, each)) for each in history.episodes.values() if each["scope"] == "stream"]
-    alarmed, sizes = {name for name, _ in marks}, history.streams[:, 0].sum(axis=1)
+    alarmed, sizes = {each["stream"] for each in history.episodes.values()}, history.streams[:, 0].sum(axis=1)
     ranked = sorted(history.stream_rows.items(), key=lambda item: (item[0] not in alarmed, -sizes[item[1]]))
     shown = sorted(ranked[:_STREAMS_SHOWN])
     # Wide enough that a typical cell holds some twenty labels.
     typical_share = float(np.median(sizes[[row for _, row in shown]])) / history.totals[LABELS].sum()
     starts, edges = _pooled(history, labels_each=20 / typical_share, most=100)
+    usual_error = 1 - history.means()[SERVED]
+    darkest = min(max(3.5 * usual_error, 0.1), usual_error + 0.4, 1.0)
     rows = []
     for name, row in shown:
         labels, wrong = np.add.reduceat(history.streams[row], starts, axis=1).astype(np.float64)
-        rows.append((name, wrong / np.where(labels > 0, labels, np.nan), f"{1 - wrong.sum() / labels.sum():.1%}"))
-    darkest = max(0.5, float(np.nanquantile([values for _, values, _ in rows], 0.98)))
-    text = f"Full colour is {darkest:.0%} wrong or worse, and a box is an alarm. Overall accuracy is on the right."
+        # Shrunk towards the usual, or a cell with one wrong label would be the darkest on the page.
+        error = np.where(labels > 0, (wrong + 3 * usual_error) / (labels + 3), np.nan)
+        notes = [f"{errors:,.0f} of {count:,.0f} wrong" for errors, count in zip(wrong, labels, strict=True)]
+        bands = [_band(history, each) for each in history.episodes.values() if each["stream"] == name]
+        rows.append(Row(name, (error / darkest) ** 2, notes, f"{1 - wrong.sum() / labels.sum():.1%}", bands))
+    text = f"Full colour is about {darkest:.0%} wrong, and a box is an alarm. Overall accuracy is on the right."
     if len(ranked) > len(shown):
         text += f" These are {len(shown)} of {len(ranked):,} streams: those with alarms, then the busiest."
-    chart = heat_map("Errors by stream and step", timeline, edges, rows, darkest, "{:.0%} wrong".format, "error", marks)
+    chart = heat_map("Errors by stream and step", timeline, edges, rows, "error")
     return _section("Errors by stream", text, chart)
 
 
@@ -119,8 +134,10 @@ def _features(history: History, timeline: Timeline) -> Markup:
         top = sorted(table.items(), key=lambda item: -item[1].max())[:_FEATURES_SHOWN]
         if not top:
             return [tag("h3", title), tag("p", "None stood out.", class_="note")]
-        rows = [(name, np.maximum.reduceat(sizes, starts), f"{sizes.max():.2f}") for name, sizes in top]
-        chart = heat_map(title, timeline, edges, rows, max(top[0][1].max(), least_darkest), "{:.2f}".format, "feature")
+        darkest = max(top[0][1].max(), least_darkest)
+        pooled = [(name, np.maximum.reduceat(sizes, starts)) for name, sizes in top]
+        rows = [Row(name, sizes / darkest, [f"{x:.2f}" for x in sizes], f"{sizes.max():.2f}") for name, sizes in pooled]
+        chart = heat_map(title, timeline, edges, rows, "feature")
         return [tag("h3", title, tag("span", text, class_="note")), chart]
 
     return _section(
@@ -134,15 +151,9 @@ def _features(history: History, timeline: Timeline) -> Markup:
 def _alarms(history: History) -> Markup:
     if not history.episodes:
         return _section("Alarms", "None: the answers never got worse by more than chance explains.")
-    rows = [tag("tr", *(tag("th", text) for text in ("#", "Where", "When", "Accuracy", "Outcome")))]
+    rows = [tag("tr", *(tag("th", text) for text in ("#", "Where", "When", "Evidence", "Outcome")))]
     for number, episode in history.episodes.items():
-        evidence, end = episode["evidence"], episode["end"]
-        cells = (
-            _where(episode),
-            episode["time"][:16].replace("T", " ") if episode["time"] else f"step {episode['step']}",
-            f"{evidence['accuracy_before']:.0%} → {evidence['accuracy']:.0%} on {evidence['labels']:,} labels",
-            f"{_OUTCOMES[end['outcome']]} after {end['evidence']['labels']:,} labels" if end else "still open",
-        )
+        cells = (*describe_alarm(episode), describe_alarm(episode["end"])[2] if episode["end"] else "still open")
         rows.append(tag("tr", tag("td", str(number), class_=episode["scope"]), *(tag("td", cell) for cell in cells)))
     text = "One row for each change that made the answers worse."
     if history.alarms > len(history.episodes):
@@ -163,13 +174,9 @@ def _section(title: str, text: str, *parts: Markup) -> Markup:
     return tag("section", tag("h2", title), tag("p", text, class_="note"), *parts)
 
 
-def _where(episode: dict[str, Any]) -> str:
-    return "whole model" if episode["scope"] == "model" else f"stream {episode['stream']}"
-
-
 def _band(history: History, episode: dict[str, Any]) -> Band:
     stop = episode["end"]["step"] + 1 if episode["end"] else history.steps
-    note = f"Alarm {episode['episode']}: {_where(episode)}"
+    note = f"Alarm {episode['episode']}: {describe_alarm(episode)[0]}"
     return Band(episode["step"], stop, episode["episode"], episode["scope"], note)
 
 

@@ -14,9 +14,11 @@ from driftchain.service.monitoring.feature_shift import BINS, MISSING, bin_of, t
 from driftchain.service.observations import ClosedStep, Names
 
 _MIN_LABELS = 256
-# Classes are projected onto a few fixed directions, so that 64 of them cost no more than two.
+# Each class stands for a point on a sphere, so that 64 of them take no more room than two. The points follow a
+# low-discrepancy sequence, which keeps them apart however many are in use.
 _DIRECTIONS = 3
-_PROJECTION = np.cos(np.outer(np.arange(256) ** 2 + np.arange(256), np.arange(1, _DIRECTIONS + 1)) * 1.2)
+_HEIGHTS, _TURNS = 2 * (np.arange(256) * 0.7548777 % 1) - 1, 2 * np.pi * 0.5698403 * np.arange(256)
+_PROJECTION = np.column_stack([_HEIGHTS, *(np.sqrt(1 - _HEIGHTS**2) * wave(_TURNS) for wave in (np.cos, np.sin))])
 
 
 class EffectChange:

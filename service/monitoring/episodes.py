@@ -139,9 +139,9 @@ class Episodes:
 
     def _check_slow_rise(self, time: float) -> Message | None:
         totals = self._totals[0]
-        block = Block(*(float(totals[name]) / tests.BLOCK_LABELS for name in ("block_loss", "block_errors")), time)
+        loss, error = (float(totals[name]) / tests.BLOCK_LABELS for name in ("block_loss", "block_errors"))
         totals["block_labels"] = totals["block_loss"] = totals["block_errors"] = 0
-        if MODEL in self._open or (rise := self._slow_rise.see(block)) is None:
+        if MODEL in self._open or (rise := self._slow_rise.see(Block(loss, error, time))) is None:
             return None
         evidence = {
             "test": "adwin",

@@ -69,7 +69,7 @@ def advance(
         row = streams[at] + 1
         stream = table[row]
         promised = 1 - confidence[at]
-        usual_excess = max(_sure_excess(model), _sure_excess(stream))
+        usual_excess = max(_habit(model, 0), _habit(stream, 1) if row != MODEL else 0.0)
         chance = min(max(promised + usual_excess, _LEAST_ERROR_CHANCE), 1.0)
         entry = recent[int(totals["labels"]) % RECENT_LABELS]
         entry["row"] = row
@@ -111,9 +111,13 @@ def threshold(totals: Any, scope: int, test: int) -> float:
 
 
 @compiled
-def _sure_excess(track: Any) -> float:
-    """Errors beyond the promise that are this track's habit, less their standard error."""
-    return float(max(0.0, track["calm_excess"] - 0.4 / np.sqrt(1 + min(track["labels"], _MEMORY[0]))))
+def _habit(track: Any, scope: int) -> float:
+    """The share of errors beyond the promise that is usual here, and so no sign of a change."""
+    noise = 0.4 / np.sqrt(1 + min(track["labels"], 2 * _MEMORY[scope]))
+    # A clear habit gets the benefit of the doubt. A faint one is mostly noise, and would only blunt the test.
+    if track["calm_excess"] > 3 * noise:
+        return float(max(track["calm_excess"], track["excess"]) + noise)
+    return float(max(0.0, track["calm_excess"] - noise))
 
 
 @compiled

@@ -3,6 +3,7 @@
 A column is cut at eight values from a sample of it. Each cut has a bin of its own, so ties and text categories (as
 hashes) need no special case, and a last bin holds the missing cells. The shift is Kuiper's distance between the
 newest window and the mean of earlier ones: the largest change in the share of rows that fall in any run of bins.
+Some columns always move, such as the weekday, so columns are ranked by how far they passed their own usual shift.
 """
 
 from typing import Any
@@ -19,14 +20,17 @@ TOP_FEATURES = 5
 _MIN_EVENTS, _MAX_EVENTS = 256, 8192
 _SAMPLE = 48
 _MEMORY_WINDOWS = 16
-_CHANCE = 2.5  # times 1/√n; independent rows pass it about once in 10,000 windows
+_CHANCE = 2.5  # times 1/√n; independent rows pass it in under one window in 1,000
+_TIMES_USUAL = 1.5
+_CROWDED = 0.6
 # For each array: the shape of one column's entry, and what an unused one holds.
 _ARRAYS = {
     "cuts": ((CUTS,), np.inf),
     "sample": ((_SAMPLE,), np.nan),
     "counts": ((BINS,), 0.0),
-    "usual": ((BINS,), 0.0),
+    "shares": ((BINS,), 0.0),
     "windows": ((), 0.0),
+    "usual_shift": ((), np.nan),
 }
 
 
@@ -58,29 +62,29 @@ class FeatureShift:
         """A window too small to judge stays open, and the last ranking stands."""
         if self._events < _MIN_EVENTS:
             return
-        cuts, sample, counts, usual, windows = self._arrays.values()
+        _, _, counts, shares, windows, usual_shift = self._arrays.values()
         counts[:, MISSING] = self._events - counts.sum(axis=1)
-        change = counts / self._events - usual
+        change = counts / self._events - shares
         running = np.cumsum(change, axis=1)
         shifts = np.where(windows > 0, running.max(axis=1) - running.min(axis=1), 0).round(4)
+        noise = np.sqrt((1 + 1 / np.maximum(windows, 1)) / self._events)
+        # A column's first shift is taken as its usual one.
+        usual_shift[:] = np.where(np.isnan(usual_shift) & (windows > 0), shifts, usual_shift)
+        usual = usual_shift.round(4)
         self.ranking = [
             {
                 "feature": self._names.columns[column],
                 "shift": float(shifts[column]),
+                "usual": float(usual[column]),
                 "how": self._describe(column, change[column], float(shifts[column])),
-                "beyond_chance": bool(shifts[column] > _CHANCE * np.sqrt((1 + 1 / windows[column]) / self._events)),
+                "stands_out": bool(shifts[column] > max(_CHANCE * noise[column], _TIMES_USUAL * usual[column])),
             }
-            for column in top_columns(shifts, self._names)
+            for column in top_columns(shifts - usual, self._names)
         ]
+        usual_shift += (windows > 0) * (shifts - usual_shift) / np.minimum(windows + 1, _MEMORY_WINDOWS)
         windows += 1
-        usual += change / np.minimum(windows, _MEMORY_WINDOWS)[:, None]
-        uncut = np.isinf(cuts[:, 0])
-        windows[uncut & (counts[:, 0] == 0)] = usual[uncut & (counts[:, 0] == 0)] = 0
-        # Cuts that no longer divide a column are taken again, and its past goes with them.
-        for column in np.flatnonzero(uncut & (counts[:, 0] > 0) | (usual[:, :MISSING:2].max(axis=1) > 0.6)):
-            if len(values := np.sort(sample[column][~np.isnan(sample[column])])):
-                cuts[column] = values[np.arange(1, CUTS + 1) * len(values) // (CUTS + 1)]
-                windows[column] = usual[column] = 0
+        shares += change / np.minimum(windows, _MEMORY_WINDOWS)[:, None]
+        self._cut_again()
         counts[:], self._events = 0, 0
 
     def retire(self, slots: Ints) -> None:
@@ -89,6 +93,15 @@ class FeatureShift:
 
     def state(self) -> State:
         return {**self._arrays, "events": self._events, "ranking": self.ranking}
+
+    def _cut_again(self) -> None:
+        """A column with no cuts, or with most of its rows between two of them, gets new ones and starts afresh."""
+        cuts, sample, _, shares, windows, _ = self._arrays.values()
+        stale = np.isinf(cuts[:, 0]) | (shares[:, :MISSING:2].max(axis=1) > _CROWDED)
+        windows[stale] = shares[stale] = 0
+        for column in np.flatnonzero(stale):
+            if len(values := np.sort(sample[column][~np.isnan(sample[column])])):
+                cuts[column] = values[np.arange(1, CUTS + 1) * len(values) // (CUTS + 1)]
 
     def _describe(self, column: int, change: Floats, shift: float) -> str:
         if abs(change[MISSING]) > 0.6 * shift:
@@ -110,10 +123,12 @@ def top_columns(sizes: Floats, names: Names) -> list[int]:
 
 @compiled
 def bin_of(value: float, cuts: Floats, column: int) -> int:
-    index = 0
+    """Even bins lie between cuts, and odd ones on them."""
+    passed = reached = 0
     for cut in range(CUTS):
-        index += int(value > cuts[column, cut]) + int(value >= cuts[column, cut])
-    return MISSING if np.isnan(value) else index
+        passed += int(value > cuts[column, cut])
+        reached += int(value >= cuts[column, cut])
+    return MISSING if np.isnan(value) else 2 * passed + int(reached > passed)
 
 
 @compiled

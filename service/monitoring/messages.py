@@ -36,8 +36,9 @@ class ShiftedFeature(TypedDict):
 
     feature: str
     shift: Share
+    usual: Annotated[Share, Meta(description="This feature's mean shift in earlier windows.")]
     how: Literal["higher", "lower", "spread", "categories", "missing more", "missing less"]
-    beyond_chance: bool
+    stands_out: Annotated[bool, Meta(description="Whether the shift is past both chance and 1.5 times the usual.")]
 
 
 class ChangedEffect(TypedDict):

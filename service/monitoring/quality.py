@@ -76,7 +76,7 @@ def _score(
 ) -> tuple[Mask, Floats, Floats, Floats]:
     wrong, confidence, loss = np.ones(len(labels), np.bool_), np.zeros(len(labels)), np.empty(len(labels))
     majority_loss = np.empty(len(labels))
-    seen, known = class_counts.sum(), np.count_nonzero(class_counts)
+    seen, known = class_counts.sum(), int(np.count_nonzero(class_counts))
     for row, label in enumerate(labels):
         for candidate, probability in enumerate(probabilities[row]):
             if probability > confidence[row]:
@@ -91,7 +91,7 @@ def _score(
         # The majority baseline's probability is the class's share of the labels so far.
         majority_loss[row] = -np.log(max((class_counts[label] + 1) / (seen + max(known, 2)), PROBABILITY_FLOOR))
         losses[1] += majority_loss[row]
-        known += class_counts[label] == 0
+        known += int(class_counts[label] == 0)
         class_counts[label] += 1
         seen += 1
         hits[label, _LABELS] += 1

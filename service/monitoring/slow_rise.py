@@ -45,9 +45,8 @@ class SlowRise:
         sizes = np.arange(1, len(values))
         gaps = np.cumsum(values[:, 0] - values[:, 0].mean())[:-1]
         cut = int(np.argmax(gaps**2 / (sizes * sizes[::-1]))) + 1
-        before, after = (
-            Block(*part[:, :2].mean(axis=0).tolist(), self._blocks[cut - 1].time) for part in np.split(values, [cut])
-        )
+        means = [part.mean(axis=0).tolist() for part in np.split(values, [cut])]
+        before, after = (Block(loss, error, self._blocks[cut - 1].time) for loss, error, _ in means)
         self._start(self._blocks[cut:])
         # Several small rises in a row add up.
         self._before = (self._before or before) if after.loss > before.loss else None

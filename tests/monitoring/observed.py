@@ -59,3 +59,7 @@ def closed(scored, number=0, cells=None, before=None, after=None, own=None):
 
 def episodes(scored):
     return Monitor(names(int(scored.streams.max()) + 1)).see_labels(scored)
+
+
+def joined(*parts):
+    return Scored(*(np.concatenate([getattr(each, field.name) for each in parts]) for field in fields(Scored)))

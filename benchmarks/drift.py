@@ -1,0 +1,203 @@
+"""How well alarms and explanations find known drifts, beside ADWIN on the errors of River's logistic regression.
+
+    python -m benchmarks.drift [stationary] [sudden] [single] [features] [real --data FOLDER] [--seeds N]
+
+No figure here depends on the machine's speed.
+"""
+
+import argparse
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from river import drift, linear_model, preprocessing
+
+from driftchain.service.engine import Engine
+from driftchain.service.engine_config import EngineConfig
+from driftchain.service.fleet import EVENTS_AN_HOUR, FEATURES, START, Drift, Fleet
+from driftchain.service.label_delay import delay_labels
+from driftchain.service.replay import replay
+from driftchain.streams.event import Event
+from driftchain.streams.files import EventFile
+
+STREAMS = 24
+SUDDEN_HORIZON = 4000
+SINGLE_HORIZON = 400 * STREAMS
+
+
+class Alarm(NamedTuple):
+    label: int  # how many labels had been seen
+    stream: str | None
+
+
+def fleet_events(drifts: list[Drift], count: int, seed: int, streams: int = STREAMS) -> Iterator[Event]:
+    fleet = Fleet(drifts, streams, seed)
+    for first in range(0, count, 10_000):
+        yield from fleet.events(np.arange(first, min(first + 10_000, count)))
+
+
+def drift_messages(events: Iterable[Event], config: EngineConfig | None = None) -> Iterator[dict]:
+    for _, output in replay(Engine(config or EngineConfig()), events):
+        yield from output.drift
+
+
+def driftchain_alarms(events: Iterable[Event]) -> list[Alarm]:
+    alarms = [message for message in drift_messages(events) if message["kind"] == "alarm"]
+    seconds = [np.datetime64(alarm["time"][:-1], "ms").astype(float) / 1000 - START for alarm in alarms]
+    return [
+        Alarm(round(after * EVENTS_AN_HOUR / 3600) + 1, alarm["stream"])
+        for after, alarm in zip(seconds, alarms, strict=True)
+    ]
+
+
+def adwin_alarms(
+    events: Iterable[Event], per_stream: bool, clock: int = 32, regression: type = linear_model.LogisticRegression
+) -> list[Alarm]:
+    """As in River's own adaptive trees, a detection counts only if the error rose."""
+    learners = defaultdict(lambda: preprocessing.StandardScaler() | regression())
+    detectors = defaultdict(lambda: drift.ADWIN(clock=clock))
+    alarms = []
+    for seen, event in enumerate(events, 1):
+        key = event.stream if per_stream else None
+        learner, detector = learners[key], detectors[key]
+        before = detector.estimation
+        detector.update(int(learner.predict_one(event.features) != event.label))
+        learner.learn_one(event.features, event.label)
+        if detector.drift_detected and detector.estimation > before:
+            alarms.append(Alarm(seen, key))
+    return alarms
+
+
+DETECTORS = {
+    "driftchain": driftchain_alarms,
+    "ADWIN pooled": lambda events: adwin_alarms(events, per_stream=False),
+    "ADWIN per stream": lambda events: adwin_alarms(events, per_stream=True),
+}
+
+
+def change_point(seed: int) -> int:
+    """After 10,000 to 14,000 labels, anywhere within a step."""
+    return int(np.random.default_rng([seed, 1]).integers(10_000, 14_000))
+
+
+def alarms_after(change: Drift, horizon: int, seed: int, detectors: dict) -> Iterator[tuple[str, list[Alarm]]]:
+    """Each detector's alarms from the change on, counted from there."""
+    at = change_point(seed)
+    events = list(fleet_events([change], at + horizon, seed))
+    for name, detect in detectors.items():
+        yield name, [Alarm(label - at, stream) for label, stream in detect(events) if label > at]
+
+
+def change_hour(seed: int) -> float:
+    return change_point(seed) / EVENTS_AN_HOUR
+
+
+def stationary(options: argparse.Namespace) -> None:
+    table(f"False alarms in {options.labels:,} labels from 200 streams", "detector", "in each run")
+    for name, detect in DETECTORS.items():
+        runs = range(max(1, options.seeds // 8))
+        row(name, ", ".join(str(len(detect(fleet_events([], options.labels, seed, 200)))) for seed in runs))
+
+
+def sudden(options: argparse.Namespace) -> None:
+    table("Sudden drift in all streams", "turn", "detector", "caught", "median labels", "mean labels", "alarms")
+    every_label = {"ADWIN pooled, clock 1": lambda events: adwin_alarms(events, per_stream=False, clock=1)}
+    for degrees in (45, 90, 180):
+        runs = defaultdict(list)
+        for seed in range(options.seeds):
+            change = Drift("turn", change_hour(seed), degrees)
+            for name, alarms in alarms_after(change, SUDDEN_HORIZON, seed, DETECTORS | every_label):
+                runs[name].append(alarms)
+        for name, alarms in runs.items():
+            row(f"{degrees}°", name, *detection([each[0].label for each in alarms if each], alarms))
+
+
+def single(options: argparse.Namespace) -> None:
+    title = f"Drift in one stream of {STREAMS}; delays count that stream's share of the labels"
+    table(title, "turn", "detector", "named first", "median labels", "mean labels", "alarms")
+    for degrees in (90, 180):
+        runs, delays = defaultdict(list), defaultdict(list)
+        for seed in range(options.seeds):
+            change = Drift("turn", change_hour(seed), degrees, stream=seed % STREAMS)
+            for name, alarms in alarms_after(change, SINGLE_HORIZON, seed, DETECTORS):
+                runs[name].append(alarms)
+                if alarms and alarms[0].stream == Fleet([]).names[change.stream]:
+                    delays[name].append(alarms[0].label / STREAMS)
+        for name, alarms in runs.items():
+            row(f"{degrees}°", name, *detection(delays[name], alarms))
+
+
+def detection(delays: list[float], runs: list[list[Alarm]]) -> list[str]:
+    middles = [f"{middle(delays):.0f}" if delays else "–" for middle in (np.median, np.mean)]
+    return [f"{len(delays)}/{len(runs)}", *middles, f"{np.mean([len(alarms) for alarms in runs]):.2f}"]
+
+
+def features(options: argparse.Namespace) -> None:
+    table("The changed feature, in the first whole step after the change", "change", "ranked first")
+    for title, kind, ranking in (
+        ("mean moves by half a standard deviation", "shift", "feature_shift"),
+        ("effect flips", "flip", "effect_change"),
+    ):
+        firsts = 0
+        for seed in range(options.seeds):
+            change = Drift(kind, change_hour(seed), 0.5, feature=seed % len(FEATURES))
+            events = fleet_events([change], change_point(seed) + 3 * EVENTS_AN_HOUR, seed)
+            steps = [message for message in drift_messages(events) if message["kind"] == "step"]
+            leaders = steps[int(np.ceil(change.hour))][ranking][:1]
+            firsts += [each["feature"] for each in leaders] == [FEATURES[change.feature]]
+        row(title, f"{firsts}/{options.seeds}")
+
+
+def real(options: argparse.Namespace) -> None:
+    table("Alarms on the data sets", "set", "labels", "model alarms", "stream alarms", *list(DETECTORS)[1:])
+    for name, settings in json.loads((options.data / "suite.json").read_text()).items():
+        config, events = EngineConfig(step=settings["step"]), list(EventFile(options.data / f"{name}.csv.gz"))
+        messages = drift_messages(delay_labels(events, settings["label_delay"], config), config)
+        scopes = Counter(message["scope"] for message in messages if message["kind"] == "alarm")
+        row(name, f"{len(events):,}", scopes["model"], scopes["stream"], *peer_alarm_counts(events))
+
+
+def peer_alarm_counts(events: list[Event]) -> list[int]:
+    """River needs numbered classes and numeric features. It gets each label at once."""
+    classes = {label: number for number, label in enumerate(dict.fromkeys(event.label for event in events))}
+    plain = []
+    for event in events:
+        cells = {name: cell for name, cell in event.features.items() if cell is not None}
+        numbers = dict(
+            (f"{name}={cell}", 1.0) if isinstance(cell, str) else (name, cell) for name, cell in cells.items()
+        )
+        plain.append(Event(event.id, event.stream, None, numbers, classes[event.label]))
+    regression = linear_model.SoftmaxRegression if len(classes) > 2 else linear_model.LogisticRegression
+    return [len(adwin_alarms(plain, per_stream, regression=regression)) for per_stream in (False, True)]
+
+
+def table(title: str, *columns: str) -> None:
+    print(f"\n{title}\n")
+    row(*columns)
+    print("|---" * len(columns) + "|")
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (stationary, sudden, single, features, real)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", help="all of them if none is named")
+    parser.add_argument("--seeds", type=int, default=40, help="the stationary part runs one eighth as many")
+    parser.add_argument("--labels", type=int, default=1_000_000, help="in each stationary run")
+    parser.add_argument("--data", type=Path, help="the folder of data sets, with suite.json")
+    options = parser.parse_args()
+    names = options.parts or [name for name in parts if name != "real" or options.data]
+    if not set(names) <= set(parts) or ("real" in names and not options.data):
+        parser.error(f"the parts are {', '.join(parts)}, and real needs --data")
+    for name in names:
+        parts[name](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+# promtool test rules deploy/prometheus/alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: every replica goes away
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_model_phase{model="good",phase="running"}', values: 1x5 stale}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: DriftchainDown, exp_alerts: []}
+      - eval_time: 9m
+        alertname: DriftchainDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: No driftchain replica is being scraped.}
+
+  - name: a handover is quiet, and a model with no owner is not
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_model_phase{model="good",phase="running",instance="a"}', values: 1 1 0x10}
+      - {series: 'driftchain_model_phase{model="good",phase="running",instance="b"}', values: 0 0 0 1x9}
+      - {series: 'driftchain_model_phase{model="bad",phase="running",instance="a"}', values: 1 1 0x10}
+      - {series: 'driftchain_model_phase{model="bad",phase="running",instance="b"}', values: 0x12}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: DriftchainModelNotRunning, exp_alerts: []}
+      - eval_time: 5m
+        alertname: DriftchainModelNotRunning
+        exp_alerts:
+          - exp_labels: {model: bad, severity: critical}
+            exp_annotations: {summary: No replica is running the model bad.}
+
+  - name: an idle model is not a stalled one
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_lag_records{model="idle"}', values: 0x10}
+      - {series: 'driftchain_commit_duration_seconds_count{model="idle"}', values: 7x10}
+      - {series: 'driftchain_lag_records{model="good"}', values: 50x10}
+      - {series: 'driftchain_commit_duration_seconds_count{model="good"}', values: 0+60x10}
+      - {series: 'driftchain_lag_records{model="bad"}', values: 50x10}
+      - {series: 'driftchain_commit_duration_seconds_count{model="bad"}', values: 7x10}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: DriftchainStalled, exp_alerts: []}
+      - eval_time: 8m
+        alertname: DriftchainStalled
+        exp_alerts:
+          - exp_labels: {model: bad, severity: critical}
+            exp_annotations: {summary: The model bad has input waiting and commits nothing.}
+
+  - name: a backlog that shrinks is fine
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_lag_records{model="good"}', values: 900000-10000x30}
+      - {series: 'driftchain_lag_records{model="bad"}', values: 20000+10000x30}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: DriftchainFallingBehind, exp_alerts: []}
+      - eval_time: 20m
+        alertname: DriftchainFallingBehind
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: The lag of the model bad keeps growing.}
+
+  - name: one gap is enough
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_errors_total{model="bad",kind="gap"}', values: 0x4 1x30}
+      - {series: 'driftchain_errors_total{model="good",kind="transaction"}', values: 0x4 1x30}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: DriftchainInputLost, exp_alerts: []}
+      - eval_time: 6m
+        alertname: DriftchainInputLost
+        exp_alerts:
+          - exp_labels: {model: bad, severity: critical}
+            exp_annotations: {summary: Input of the model bad was deleted before it was read.}
+      - {eval_time: 25m, alertname: DriftchainInputLost, exp_alerts: []}
+
+  - name: one failed transaction is part of any failover
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_errors_total{model="good",kind="transaction"}', values: 0x4 1x15}
+      - {series: 'driftchain_errors_total{model="bad",kind="restore"}', values: 0+1x20}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: DriftchainErrors, exp_alerts: []}
+      - eval_time: 10m
+        alertname: DriftchainErrors
+        exp_alerts:
+          - exp_labels: {model: bad, kind: restore, severity: warning}
+            exp_annotations: {summary: The model bad keeps meeting restore errors.}
+
+  - name: rejects count against the events, even where there are none
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_events_total{model="good"}', values: 0+1000x30}
+      - {series: 'driftchain_rejects_total{model="good",reason="bad_json"}', values: 0+2x30}
+      - {series: 'driftchain_events_total{model="bad"}', values: 0x30}
+      - {series: 'driftchain_rejects_total{model="bad",reason="bad_json"}', values: 0+2x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: DriftchainRejects, exp_alerts: []}
+      - eval_time: 20m
+        alertname: DriftchainRejects
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: The model bad rejects over 1% of its input.}
+
+  - name: labels that match no event
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_labels_learned_total{model="good"}', values: 0+100x60}
+      - {series: 'driftchain_labels_unmatched_total{model="good"}', values: 0+1x60}
+      - {series: 'driftchain_labels_learned_total{model="bad"}', values: 0+100x60}
+      - {series: 'driftchain_labels_unmatched_total{model="bad"}', values: 0+50x60}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: DriftchainLabelsUnmatched, exp_alerts: []}
+      - eval_time: 45m
+        alertname: DriftchainLabelsUnmatched
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: Many labels of the model bad find no event.}
+
+  - name: a drift that the model soon absorbs wakes nobody
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_open_alarms{model="good",scope="model"}', values: 0 1x5 0x15}
+      - {series: 'driftchain_open_alarms{model="good",scope="stream"}', values: 1x20}
+      - {series: 'driftchain_open_alarms{model="bad",scope="model"}', values: 0 1x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: DriftchainModelDrift, exp_alerts: []}
+      - eval_time: 15m
+        alertname: DriftchainModelDrift
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: The answers of the model bad got worse and have not recovered.}
+
+  - name: a stream's alert ends with its episode
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_stream_alarm{model="bad",stream="store-4"}', values: 1x15 stale}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: DriftchainStreamDrift, exp_alerts: []}
+      - eval_time: 12m
+        alertname: DriftchainStreamDrift
+        exp_alerts:
+          - exp_labels: {model: bad, stream: store-4, severity: info}
+            exp_annotations: {summary: The answers for the stream store-4 of bad got worse and have not recovered.}
+      - {eval_time: 17m, alertname: DriftchainStreamDrift, exp_alerts: []}
+
+  - name: worse than the class shares for hours
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_log_loss{model="good",predictor="served"}', values: 0.4x500}
+      - {series: 'driftchain_log_loss{model="good",predictor="majority"}', values: 0.6x500}
+      - {series: 'driftchain_log_loss{model="bad",predictor="served"}', values: 0.7x500}
+      - {series: 'driftchain_log_loss{model="bad",predictor="majority"}', values: 0.6x500}
+    alert_rule_test:
+      - {eval_time: 3h, alertname: DriftchainWorseThanBaseline, exp_alerts: []}
+      - eval_time: 7h
+        alertname: DriftchainWorseThanBaseline
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: The model bad predicts worse than the class shares alone.}

@@ -1,0 +1,58 @@
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from driftchain.service.config import load_settings
+from tests.real_parts import program
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+
+
+def output(name, *arguments):
+    finished = subprocess.run([program(name), *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+def test_compose_is_valid_and_open_to_this_host_only():
+    services = json.loads(output("docker-compose", "config", "--format", "json"))["services"]
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
+    for service in services.values():
+        assert "healthcheck" in service or "build" in service
+        assert all(Path(each["source"]).exists() for each in service.get("volumes", []) if each["type"] == "bind")
+        assert not any("PASSWORD" in name for name in service.get("environment", {}))
+    assert services["grafana"]["environment"]["GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION"] == "true"
+
+
+def test_every_alert_is_tested_and_has_a_runbook_entry():
+    output("promtool", "check", "config", "deploy/prometheus/prometheus.yml")
+    output("promtool", "test", "rules", "deploy/prometheus/alerts_test.yml")
+    alerts = set(re.findall(r"- alert: (\w+)", (DEPLOY / "prometheus/alerts.yml").read_text()))
+    assert alerts == set(re.findall(r"alertname: (\w+)\n", (DEPLOY / "prometheus/alerts_test.yml").read_text()))
+    assert alerts == set(re.findall(r"### (Driftchain\w+)", (ROOT / "docs/metrics.md").read_text(encoding="utf-8")))
+
+
+def test_the_kubernetes_manifests_build_and_fit_the_service(tmp_path):
+    built = {each["kind"]: each for each in yaml.safe_load_all(output("kubectl", "kustomize", "deploy/kubernetes"))}
+    template = built["Deployment"]["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    config = tmp_path / "driftchain.toml"
+    config.write_text(built["ConfigMap"]["data"][Path(container["args"][-1]).name])
+    settings = load_settings(config)
+
+    assert all(model.topics for model in settings.models.values())
+    assert container["ports"][0]["containerPort"] == settings.metrics_port
+    assert [container[f"{probe}Probe"]["httpGet"]["path"] for probe in ("liveness", "readiness")] == [
+        "/healthz",
+        "/readyz",
+    ]
+    assert "memory" in container["resources"]["limits"]
+    assert {"name": "config", "configMap": {"name": built["ConfigMap"]["metadata"]["name"]}} in template["spec"][
+        "volumes"
+    ]
+    assert built["Service"]["spec"]["selector"] == template["metadata"]["labels"]
+    assert f"USER {template['spec']['securityContext']['runAsUser']}:" in (DEPLOY / "Dockerfile").read_text()

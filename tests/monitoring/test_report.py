@@ -1,0 +1,99 @@
+import os
+import re
+import subprocess
+from html.parser import HTMLParser
+from itertools import islice
+
+import pytest
+
+from driftchain.service.engine import Engine
+from driftchain.service.engine_config import EngineConfig
+from driftchain.service.fleet import story_events
+from driftchain.service.history import LABELS, LOSS, PERIODS, SERVED
+from driftchain.service.replay import replay
+from driftchain.service.report import Report
+from driftchain.service.scoring import Scorecard
+from driftchain.streams.errors import UserError
+from driftchain.streams.event import Event
+from tests.real_parts import program
+
+HOSTILE = '</title></svg><img src=x onerror="document.title=1"><script>document.title=2</script>&amp;'
+
+
+def report_on(events, title="events", **config):
+    engine, report, scorecard = Engine(EngineConfig(features="linear", **config)), Report(title), Scorecard()
+    report.watch(engine)
+    for _, output in replay(engine, events):
+        report.add(output.drift)
+        for scored in output.scored:
+            scorecard.add(scored)
+    return report, scorecard
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.texts = set(), set(), []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def test_a_browser_shows_users_text_as_text_and_needs_nothing_else(tmp_path):
+    events = list(story_events(seed=0))
+    for event in events:
+        event.stream = HOSTILE if event.stream == "machine-07" else event.stream
+        event.features[f"{HOSTILE}!"] = event.features.pop("temperature")
+    path = tmp_path / "report.html"
+    report_on(events, title=HOSTILE)[0].write(path)
+    flags = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    command = [
+        program("chromium"),
+        *flags.split(),
+        *as_root,
+        f"--user-data-dir={tmp_path}",
+        "--dump-dom",
+        path.as_uri(),
+    ]
+    page = Page(subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout)
+
+    assert {HOSTILE, f"{HOSTILE}!", f"stream {HOSTILE}", "whole model", "Reliability"} <= set(page.texts)
+    assert {"polyline", "rect", "circle", "table"} <= page.tags
+    assert not page.tags & {"img", "script", "link", "iframe"}
+    assert not page.attributes & {"src", "href", "onerror"}
+
+
+def test_a_long_run_keeps_its_totals_in_bounded_room():
+    report, scorecard = report_on(islice(story_events(seed=1), 20_000), step=32)
+    history = report.history
+    assert history.steps > 2 * PERIODS >= 2 * history.periods
+    assert history.totals[LABELS].sum() == history.streams[:, 0].sum() == scorecard.labels
+    assert history.means()[[SERVED, LOSS]] == pytest.approx([scorecard.accuracy, scorecard.log_loss])
+    assert f"<b>{scorecard.accuracy:.1%}</b>" in report.html()
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        ([], "nothing to score"),
+        ([Event(0, "a", None, {"x": 1.0})], "nothing to score"),
+        ([Event(0, "a", None, {"x": 1.0}, "yes")], "1 stream, 1 step"),
+        ([Event(n, "a", None, {"x": 1.0}, "yes") for n in range(300)], "step 0"),
+        ([Event(n, f"s{n % 900}", 60.0 * n, {"x": n % 7}, n % 5) for n in range(3000)], "50 of 900 streams"),
+    ],
+)
+def test_odd_runs_still_make_a_page(events, expected):
+    html = report_on(events)[0].html()
+    assert expected in html
+    assert not re.search(r"\b(nan|inf)\b", html)
+
+
+def test_a_path_that_cannot_be_written_is_a_user_error(tmp_path):
+    with pytest.raises(UserError, match=r"cannot write the report.*No such file"):
+        Report("events").write(tmp_path / "missing" / "report.html")
