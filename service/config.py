@@ -30,14 +30,23 @@ class ModelConfig(EngineConfig):
     topics: dict[TopicName, TopicConfig] = Field(
         default_factory=dict, description="The input topics: a list of names, or a table for each."
     )
+    topic_defaults: TopicConfig = Field(
+        default_factory=lambda: TopicConfig.model_validate({}),
+        description="Topic settings for all of them, and for files.",
+    )
     start: Literal["earliest", "latest"] = Field("earliest", description="Where a new model starts to read.")
     idle_ticks: bool = Field(True, description="Whether a step also closes when no input comes.")
     reject_bytes: bool = Field(False, description="Whether a reject holds the record, which may be personal data.")
 
-    @field_validator("topics", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _name_topics(cls, topics: object) -> object:
-        return _as_tables(topics)
+    def _fill_topics(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "topics" not in given:
+            return given
+        topics, defaults = _as_tables(given["topics"]), given.get("topic_defaults")
+        if isinstance(defaults, dict) and _holds_tables(topics):
+            topics = {name: defaults | topic for name, topic in topics.items()}
+        return given | {"topics": topics}
 
     _fold_choices = field_validator("start", "features", mode="before")(fold_choice)
 
@@ -82,8 +91,8 @@ _SECTIONS: Final[dict[str, type[BaseModel]]] = {
 def load_settings(path: Path | None, **flags: Any) -> Settings:
     """A flag is named like its setting, and None or empty if not given. `model` picks models from the file."""
     variables = _read_variables(os.environ)
-    path = path or (Path(named) if (named := variables.pop("config", None)) else None)
-    variables.pop("config", None)
+    named = variables.pop("config", None)
+    path = path or (Path(named) if named else None)
     tree = _read_toml(path) if path else {}
     flags = {name: value for name, value in flags.items() if value is not None and value not in ([], ())}
     picked = _names(flags.pop("model", None) or variables.get("model", []))
@@ -147,7 +156,7 @@ def _read_toml(path: Path) -> Tree:
 def _read_variables(environment: Mapping[str, str]) -> Tree:
     variables: Tree = {}
     known = {"config", "model", *Settings.model_fields, *KafkaSettings.model_fields, *ModelConfig.model_fields}
-    known -= {"kafka", "models"}
+    known -= {"kafka", "models", "topic_defaults"}
     for variable, value in environment.items():
         # Compose passes an unset variable on as an empty one.
         if not variable.startswith(VARIABLE_PREFIX) or not value or _SERVICE_LINK.fullmatch(f"{variable}={value}"):
@@ -196,8 +205,8 @@ def _as_tables(topics: Any) -> Any:
     return {name: {} for name in _names(topics)} if is_names else topics
 
 
-def _holds_tables(models: object) -> bool:
-    return isinstance(models, dict) and all(isinstance(model, dict) for model in models.values())
+def _holds_tables(table: object) -> bool:
+    return isinstance(table, dict) and all(isinstance(inner, dict) for inner in table.values())
 
 
 def _names(listed: str | Iterable[str]) -> list[str]:

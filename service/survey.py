@@ -1,13 +1,14 @@
 """What `check` finds in a sample: how each field is read, and the streams, classes and joins."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Final
 
 from driftchain.service.config import ModelConfig
 from driftchain.service.field_warnings import field_warning, leaking_features
+from driftchain.service.sample_join import join_sample, settle_kinds
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import EVENT_OR_LABEL, LABEL, Cell, Event, Label
+from driftchain.streams.event import LABEL, Cell, Event
 from driftchain.streams.labels import class_key
 from driftchain.streams.layout import Layout, unmatched_patterns
 from driftchain.streams.refusals import excerpt
@@ -26,17 +27,18 @@ class Sample:
     is_file: bool
     config: TopicConfig
     read: list[Event]
+    arrivals: list[int]  # their records' timestamps, by which `serve` merges topics; a file's row numbers
     reasons: Counter[str]  # why the rest was rejected
     layouts: list[Layout]
 
 
 def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
     """JSON-ready. Values of ignored fields appear nowhere in it."""
-    _settle_kinds([record for sample in samples for record in sample.read])
-    by_sample = [[record for record in sample.read if record.kind != LABEL] for sample in samples]
-    events = [event for part in by_sample for event in part]
-    messages = [record for sample in samples for record in sample.read if record.kind == LABEL]
-    labels, join = _join(events, messages)
+    timed = (pair for sample in samples for pair in zip(sample.arrivals, sample.read, strict=True))
+    records = [record for _, record in sorted(timed, key=lambda pair: pair[0])]
+    settle_kinds(records)
+    events = [record for record in records if record.kind != LABEL]
+    labels, join = join_sample(records, model.wait_seconds)
     if model.unlabelled_as is not None:
         labels = [model.unlabelled_as if label is None else label for label in labels]
     keys = [None if label is None else class_key(label) for label in labels]
@@ -57,7 +59,7 @@ def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
             warnings.append(f"{excerpt(name)} {warning}")
     warnings += _model_warnings(events, len(columns), len(classes), join, model)
     return {
-        "sources": [_describe(sample, part) for sample, part in zip(samples, by_sample, strict=True)],
+        "sources": list(map(_describe, samples)),
         "events": len(events),
         "streams": len(streams),
         "largest_streams": dict(streams.most_common(_LISTED)),
@@ -72,39 +74,6 @@ def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
     }
 
 
-def _settle_kinds(records: list[Event]) -> None:
-    """A flat record with an id and a label is a label message if the events have none of its fields."""
-    undecided = [record for record in records if record.kind == EVENT_OR_LABEL]
-    known = {name for record in records if record.kind != EVENT_OR_LABEL for name in record.features}
-    known = known or set(undecided[0].features if undecided else ())
-    for record in undecided:
-        if known.isdisjoint(record.features):
-            record.kind = LABEL
-
-
-def _join(events: list[Event], messages: list[Event]) -> tuple[list[Label | None], dict[str, Any]]:
-    labels = [event.label for event in events]
-    places: dict[str, dict[str, int]] = defaultdict(dict)
-    for place, event in enumerate(events):
-        places[str(event.id)][event.stream] = place
-    joined = ambiguous = 0
-    for message in messages:
-        by_stream = places.get(str(message.id), {})
-        found = [place for stream, place in by_stream.items() if stream == message.stream or not message.names_stream]
-        ambiguous += len(found) > 1
-        if len(found) == 1:
-            joined += 1
-            labels[found[0]] = message.label
-    return labels, {
-        "label_messages": len(messages),
-        "joined": joined,
-        "ambiguous": ambiguous,
-        "rate": joined / len(messages) if messages else None,
-        "labelled_events": sum(label is not None for label in labels),
-        "repeated_ids": len(events) - sum(map(len, places.values())),
-    }
-
-
 def _columns(events: list[Event]) -> dict[str, list[Cell]]:
     """Each feature's values, less the missing ones."""
     columns: dict[str, list[Cell]] = {}
@@ -116,7 +85,8 @@ def _columns(events: list[Event]) -> dict[str, list[Cell]]:
     return columns
 
 
-def _describe(sample: Sample, events: list[Event]) -> dict[str, Any]:
+def _describe(sample: Sample) -> dict[str, Any]:
+    events = [record for record in sample.read if record.kind != LABEL]
     columns = _columns(events)
     fields: dict[str, dict[str, Any]] = {}
     for role in ROLES:
@@ -206,6 +176,11 @@ def _model_warnings(
         (
             events and join["joined"] + join["ambiguous"] < join["label_messages"] / 2,
             "most labels match no sampled event: the ids or streams differ, or the events are older (raise --limit)",
+        ),
+        (
+            join["too_late"],
+            f"{join['too_late']:,} labels come after label_wait has ended and would not be learned; "
+            "lengthen it or, when loading history, produce events and labels in the order they happened",
         ),
         (
             join["repeated_ids"] > len(events) / 100,

@@ -40,7 +40,9 @@ def _sample_file(file: Path, model: ModelConfig, topic: str | None, reading: Rea
     source.file.all_layouts = True
     read = list(islice(source.file, limit))
     reasons = Counter(source.reasons) + Counter({"others": source.rejected - len(source.reasons)})
-    return Sample(source.file.name, True, source.file.config, read, reasons, source.file.layouts)
+    return Sample(
+        source.file.name, True, source.file.config, read, list(range(len(read))), reasons, source.file.layouts
+    )
 
 
 def _sample_topic(topic: str, settings: Settings, model: ModelConfig, reading: Reading, limit: int) -> Sample:
@@ -49,15 +51,17 @@ def _sample_topic(topic: str, settings: Settings, model: ModelConfig, reading: R
     config = reading.over(pick_topic(model, topic)[1])
     decoder = Decoder(topic, config, all_layouts=True)
     read: list[Event] = []
+    arrivals: list[int] = []
     reasons = Counter[str]()
     for record in sample_records(settings.kafka, topic, limit):
         decoded = decoder.decode(record.value, record.key, record.partition, record.offset, record.timestamp)
         for element in decoded if isinstance(decoded, list) else (decoded,):
             if isinstance(element, Event):
                 read.append(element)
+                arrivals.append(record.timestamp)
             else:
                 reasons[element.reason] += 1
-    return Sample(topic, False, config, read[-limit:], reasons, list(decoder.layouts.values()))
+    return Sample(topic, False, config, read[-limit:], arrivals[-limit:], reasons, list(decoder.layouts.values()))
 
 
 def _lines(findings: dict[str, Any]) -> Iterator[str]:
@@ -81,6 +85,8 @@ def _lines(findings: dict[str, Any]) -> Iterator[str]:
     yield f"labelled  {join['labelled_events']:,} of {events:,} events"
     if join["rate"] is not None:
         yield f"join rate {join['rate']:.1%} of {join['label_messages']:,} label messages found their event"
+    if join["longest_wait_seconds"]:
+        yield f"slowest   label came {_duration(join['longest_wait_seconds'])} of event time after its event"
     if findings["warnings"]:
         yield ""
         yield from (f"warning: {warning}" for warning in findings["warnings"])
@@ -104,6 +110,13 @@ def _table(rows: list[tuple[str, ...]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next(
+        (unit, size) for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= size or size == 1
+    )
+    return f"{seconds / size:.1f}{unit}"
 
 
 def _listing(count: int, largest: list[str]) -> str:

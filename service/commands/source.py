@@ -44,7 +44,7 @@ def pick_topic(model: ModelConfig, topic: str | None) -> tuple[str, TopicConfig]
     if topic is None and len({model.topics[name] for name in carrying_events}) > 1:
         raise UserError(f"which topic's field map fits the file? Pick one of {', '.join(carrying_events)} with --topic")
     name = topic or next(iter(carrying_events), DEFAULT_STREAM)
-    return name, model.topics.get(name) or TopicConfig.model_validate({})
+    return name, model.topics.get(name, model.topic_defaults)
 
 
 class Source:

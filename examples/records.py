@@ -1,0 +1,86 @@
+"""Writes made-up records for the worked examples of docs/topics.md: `python -m driftchain.examples.records FOLDER`."""
+
+import json
+import math
+import random
+import sys
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+START = datetime(2026, 3, 1, tzinfo=UTC)
+Files = dict[str, list[str]]
+
+
+def payments(rng: random.Random, days: int = 40, a_day: int = 2000) -> Files:
+    """A folder for each day. One payment in a hundred is fraud, and its chargeback comes one to five days later."""
+    files: Files = defaultdict(list)
+    for number in range(days * a_day):
+        day, is_fraud = number // a_day, rng.random() < 0.01
+        payment = {
+            "id": f"p{number}",
+            "created": (START + timedelta(days=number / a_day)).isoformat(timespec="seconds"),
+            "amount": round(rng.lognormvariate(4.3 if is_fraud else 3.4, 0.8), 2),
+            "mcc": rng.choices([5411, 5732, 5812, 7995], [1, 4, 1, 4] if is_fraud else [5, 1, 3, 1])[0],
+        }
+        customer = {
+            "email": f"customer{rng.randrange(10**6)}@example.com",
+            "account_days": round(rng.expovariate(1 / (150 if is_fraud else 500))),
+            "abroad": rng.random() < (0.4 if is_fraud else 0.1),
+        }
+        record = {"shop": f"shop-{rng.randrange(5)}", "payment": payment, "customer": customer}
+        files[f"payments/{day:02}/payments.jsonl"].append(json.dumps(record))
+        if is_fraud:
+            chargeback = {"payment_id": payment["id"], "reason": "card not present"}
+            files[f"payments/{min(day + rng.randint(1, 5), days - 1):02}/chargebacks.jsonl"].append(
+                json.dumps(chargeback)
+            )
+    for day in range(days):
+        files.setdefault(f"payments/{day:02}/chargebacks.jsonl", [])
+    return files
+
+
+def sensors(rng: random.Random, readings: int = 2000) -> Files:
+    """A reading a minute from each pump. Mode 2 runs hot, and each pump has a limit of its own."""
+    files: Files = defaultdict(list)
+    for minute in range(readings):
+        for pump in (1, 2, 3):
+            temperature, vibration, mode = rng.gauss(60, 8), rng.gauss(3, 1), rng.choice([1, 2, 3])
+            heat = temperature + 4 * vibration + 12 * (mode == 2) + rng.gauss(0, 2)
+            reading = {
+                "ts": int((START + timedelta(minutes=minute)).timestamp() * 1000),
+                "temperature": round(temperature, 1),
+                "vibration": round(vibration, 2) if rng.random() < 0.98 else math.nan,
+                "mode": mode,
+                "overheats": heat > 74 + 2 * pump,
+            }
+            files[f"sensors/pump-{pump}.jsonl"].append(json.dumps(reading))
+    return files
+
+
+def stores(rng: random.Random, days: int = 10, a_day: int = 200) -> Files:
+    """Lines of `key|value`. Dear orders come back in the north, and cheap ones in the south."""
+    files: Files = defaultdict(list)
+    for order in range(1, days * a_day + 1):
+        day = (order - 1) // a_day
+        for store in ("north", "south"):
+            total = round(rng.uniform(5, 195), 2)
+            record = {"time": str(START + timedelta(days=order / a_day)), "total": total, "items": rng.randint(1, 6)}
+            files[f"stores/{day:02}/{store}.txt"].append(f"{order}|{json.dumps(record)}")
+            outcome = {"returned": (total + rng.gauss(0, 10) > 100) == (store == "north")}
+            key = {"store": store, "order": order}
+            files[f"stores/{day:02}/outcomes.txt"].append(f"{json.dumps(key)}|{json.dumps(outcome)}")
+    return files
+
+
+def write_records(folder: Path, seed: int = 0) -> None:
+    for example in (payments, sensors, stores):
+        for name, lines in example(random.Random(seed)).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    write_records(Path(sys.argv[1]))
