@@ -73,13 +73,13 @@ def describe_alarm(message: dict[str, Any]) -> tuple[str, str, str]:
 
 
 def _headline(history: History) -> Markup:
-    labels = history.totals[LABELS].sum()
+    labels, streams = history.totals[LABELS].sum(), len(history.stream_rows)
     mean = history.means()
     still_open = sum(episode["end"] is None for episode in history.episodes.values())
     cards = (
         ("Accuracy", f"{mean[SERVED]:.1%}", f"majority {mean[MAJORITY]:.1%}, repeat last {mean[REPEAT_LAST]:.1%}"),
         ("Log loss", f"{mean[LOSS]:.3f}", f"majority {mean[MAJORITY_LOSS]:.3f}"),
-        ("Labels", f"{labels:,.0f}", f"{_count(len(history.stream_rows), 'stream')}, {_count(history.steps, 'step')}"),
+        ("Labels", f"{labels:,.0f}", f"from {streams:,} stream{'' if streams == 1 else 's'}"),
         ("Alarms", f"{history.alarms:,}", f"{still_open or 'none'} still open"),
     )
     return tag("div", *(tag("div", tag("p", a), tag("b", b), tag("p", c)) for a, b, c in cards), class_="cards")
@@ -198,7 +198,3 @@ def _timeline(history: History) -> Timeline:
     pattern = "%Y-%m-%d" if gap >= 2 * 86400 else "%b %d %H:%M" if gap >= 60 else "%H:%M:%S"
     texts = [datetime.fromtimestamp(time, UTC).strftime(pattern) for time in times]
     return Timeline(history.steps, [(period * history.span, text) for period, text in zip(periods, texts, strict=True)])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

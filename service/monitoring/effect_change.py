@@ -34,7 +34,15 @@ class EffectChange:
     def see(self, step: ClosedStep, cuts: Floats) -> None:
         """Small steps are pooled until there are enough rows to judge; meanwhile the last ranking stands."""
         self._sums = grown(self._sums, step.cells.shape[1])
-        _add(step.cells, step.margins_before, step.margins_after, _PROJECTION, cuts, self._sums, self._totals)
+        projection = _PROJECTION[: step.margins_after.shape[1]]
+        _add(
+            step.cells,
+            step.margins_before @ projection,
+            step.margins_after @ projection,
+            cuts,
+            self._sums,
+            self._totals,
+        )
         self._steps += 1
         if self._totals[0, 0] >= _MIN_LABELS:
             changes = (self._steps * _explained(self._sums, self._totals)).round(4)
@@ -52,39 +60,37 @@ class EffectChange:
 
 
 @compiled
-def _add(
-    cells: Floats, before: Floats, after: Floats, projection: Floats, cuts: Floats, sums: Floats, totals: Floats
-) -> None:
-    moved = np.ones(1 + _DIRECTIONS)
+def _add(cells: Floats, before: Floats, after: Floats, cuts: Floats, sums: Floats, totals: Floats) -> None:
+    moved = np.ones((len(cells), 1 + _DIRECTIONS))
+    totals[0, 0] += len(cells)
+    for direction in range(1, 1 + _DIRECTIONS):
+        old, new = before[:, direction - 1], after[:, direction - 1]
+        # What moves all of a step's rows alike is a change of class balance, and no feature's doing.
+        mean = (new.sum() - old.sum()) / len(cells)
+        for row in range(len(cells)):
+            moved[row, direction] = new[row] - old[row] - mean
+            totals[1, direction] += moved[row, direction] ** 2
+            totals[2, direction] += (old[row] + new[row]) / 2
+            totals[3, direction] += (old[row] ** 2 + new[row] ** 2) / 2
     for row in range(len(cells)):
-        totals[0, 0] += 1
-        for direction in range(1, 1 + _DIRECTIONS):
-            old = new = 0.0
-            for label in range(after.shape[1]):
-                old += before[row, label] * projection[label, direction - 1]
-                new += after[row, label] * projection[label, direction - 1]
-            moved[direction] = new - old
-            for total, value in enumerate((new - old, (new - old) ** 2, (old + new) / 2, (old**2 + new**2) / 2)):
-                totals[total, direction] += value
         for column in range(cells.shape[1]):
             index = bin_of(cells[row, column], cuts, column)
             if index != MISSING:
                 for entry in range(1 + _DIRECTIONS):
-                    sums[column, index, entry] += moved[entry]
+                    sums[column, index, entry] += moved[row, entry]
 
 
 @compiled
 def _explained(sums: Floats, totals: Floats) -> Floats:
     """A one-way analysis of variance for each column, less what its number of bins would explain by chance."""
     rows = totals[0, 0]
-    of_mean = movement = margins = 0.0
+    movement = margins = 0.0
     for direction in range(1, 1 + _DIRECTIONS):
-        of_mean += totals[0, direction] ** 2 / rows
         movement += totals[1, direction]
         margins += totals[3, direction] - totals[2, direction] ** 2 / rows
     shares = np.zeros(len(sums))
     for column in range(len(sums)):
-        between, bins = -of_mean, 0
+        between, bins = 0.0, 0
         for entry in range(1 + _DIRECTIONS):
             sums[column, MISSING, entry] = totals[0, entry] - sums[column, :MISSING, entry].sum()
         for index in range(BINS):
@@ -93,5 +99,5 @@ def _explained(sums: Floats, totals: Floats) -> Floats:
                 for direction in range(1, 1 + _DIRECTIONS):
                     between += sums[column, index, direction] ** 2 / sums[column, index, 0]
         if bins > 1 and margins > 1e-9:
-            shares[column] = np.sqrt(max(0.0, between - (bins - 1) * (movement - of_mean) / rows) / margins)
+            shares[column] = np.sqrt(max(0.0, between - (bins - 1) * movement / rows) / margins)
     return shares

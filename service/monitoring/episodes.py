@@ -87,7 +87,7 @@ class Episodes:
         for row in dict.fromkeys((stream_row, MODEL)):
             if row in self._open:
                 messages.append(self._check_recovery(row))
-            elif MODEL not in self._open and max(self._table["sum"][row].tolist()) > tests.THRESHOLD:
+            elif MODEL not in self._open and max(self._table["sum"][row].tolist()) > tests.THRESHOLD[row != MODEL]:
                 messages.append(self._check_errors(row))
         if self._totals["block_labels"][0] >= tests.BLOCK_LABELS:
             messages.append(self._check_slow_rise(time))

@@ -22,8 +22,8 @@ from driftchain.models.arrays import Floats, Ints, Mask, compiled
 
 MODEL = 0  # the model's row in the table; a stream's row is its slot plus one
 SPOILED_SHARES = (0.12, 0.4, 0.8)
-THRESHOLD = 16.0
-MIN_LABELS = (500, 50)  # for the model and for a stream, as in every pair here
+THRESHOLD = (14.0, 16.0)  # for the model and for a stream, as in every pair here
+MIN_LABELS = (500, 50)
 RECOVERY_WINDOW = (256, 48)
 BLOCK_LABELS = 64
 RECENT_LABELS = 1024
@@ -107,7 +107,7 @@ def advance(
 @compiled
 def threshold(totals: Any, scope: int, test: int) -> float:
     """Above the calm level, peaks of an honest sum have a mean height of 1."""
-    return float(_CALM + (THRESHOLD - _CALM) * max(1.0, totals["peak_height"][scope, test]))
+    return float(_CALM + (THRESHOLD[scope] - _CALM) * max(1.0, totals["peak_height"][scope, test]))
 
 
 @compiled
@@ -133,7 +133,7 @@ def _accumulate(track: Any, scope: int, totals: Any, log_ratios: Floats, wrong: 
         track["run_errors"][test] += wrong
         if track["sum"][test] == 0:
             end_climb(track, scope, totals, test)
-        elif track["sum"][test] > THRESHOLD:
+        elif track["sum"][test] > THRESHOLD[scope]:
             crossed |= track["sum"][test] > threshold(totals, scope, test)
     return crossed
 

@@ -83,7 +83,7 @@ def test_a_long_run_keeps_its_totals_in_bounded_room():
     [
         ([], "nothing to score"),
         ([Event(0, "a", None, {"x": 1.0})], "nothing to score"),
-        ([Event(0, "a", None, {"x": 1.0}, "yes")], "1 stream, 1 step"),
+        ([Event(0, "a", None, {"x": 1.0}, "yes")], "from 1 stream<"),
         ([Event(n, "a", None, {"x": 1.0}, "yes") for n in range(300)], "step 0"),
         ([Event(n, f"s{n % 900}", 60.0 * n, {"x": n % 7}, n % 5) for n in range(3000)], "50 of 900 streams"),
     ],
