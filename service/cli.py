@@ -1,5 +1,6 @@
 """The command line. Each command imports its work when it runs, so that `--help` is instant."""
 
+import gc
 import io
 import os
 import sys
@@ -23,6 +24,8 @@ app.add_typer(state, name="state")
 
 
 def main() -> None:
+    # Events hold no cycles, yet by default each batch of them sets off many collections: a tenth of a backtest.
+    gc.set_threshold(100_000, 20, 20)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
     try:

@@ -98,20 +98,23 @@ def load_settings(path: Path | None, **flags: Any) -> Settings:
     picked = _names(flags.pop("model", None) or variables.get("model", []))
     variables.pop("model", None)
 
-    nested = {name: variables.pop(name) for name in list(variables) if "__" in name}
+    nested = {name: variables.pop(name) for name in list(variables) if name.startswith("models__")}
+    models = tree["models"] = tree.get("models") or {
+        name: {} for name in picked or [name.split("__")[1] for name in nested] or [DEFAULT_MODEL]
+    }
+    if not _holds_tables(models) or not isinstance(tree.setdefault("kafka", {}), dict):
+        raise UserError(f"{path}: write Kafka's settings under [kafka] and a model's under [models.<name>]")
+    for name in [*picked, *(name.split("__")[1] for name in nested)]:
+        if name not in models and (name in picked or name not in map(_as_variable, models)):
+            raise UserError(f"there is no model {excerpt(name)}; the settings have {', '.join(models)}")
+    chosen = {name: models[name] for name in picked or models}
+    for name, value in variables.items():
+        _apply(tree, chosen, name, value)
     for name, value in nested.items():
         _put(tree, name.split("__"), value)
-    models = tree["models"] = tree.get("models") or {name: {} for name in picked or [DEFAULT_MODEL]}
-    if not _holds_tables(models) or not isinstance(tree.setdefault("kafka", {}), dict):
-        raise UserError(
-            f"{path or 'settings'}: write Kafka's settings under [kafka] and a model's under [models.<name>]"
-        )
-    if picked:
-        if unknown := set(picked) - set(models):
-            raise UserError(f"there is no model {excerpt(min(unknown))}; the settings have {', '.join(models)}")
-        tree["models"] = {name: models[name] for name in picked}
-    for name, value in (variables | flags).items():
-        _apply(tree, name, value)
+    for name, value in flags.items():
+        _apply(tree, chosen, name, value)
+    tree["models"] = chosen
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
@@ -126,6 +129,8 @@ def describe(error: ValidationError) -> str:
         keys = [str(key) for key in fault["loc"] if key not in ("str", "int", "float", "bool", "[key]")]
         if fault["type"] == "extra_forbidden":
             message = f"unknown setting{_suggest(keys[-1])}"
+            if len(keys) == 5 and keys[2] == "topics" and message == "unknown setting":
+                message += f' (a topic with dots in its name needs quotes: topics."{keys[3]}.{keys[4]}")'
         elif fault["type"] == "string_pattern_mismatch":
             message = "a name is letters, digits, '_' and '-'; a topic's or a prefix may also hold '.'"
         else:
@@ -136,7 +141,9 @@ def describe(error: ValidationError) -> str:
 
 def _suggest(key: str) -> str:
     homes = {name: home for home, section in reversed(_SECTIONS.items()) for name in section.model_fields}
-    close = difflib.get_close_matches(re.sub(r"[-. ]", "_", key.lower()), homes, n=1, cutoff=0.7)
+    key = _as_variable(key)
+    # TOML reads Kafka's own spelling, bootstrap.servers, as a table named bootstrap.
+    close = difflib.get_close_matches(key, homes, n=1, cutoff=0.7) or [n for n in homes if n.startswith(f"{key}_")]
     return f" (did you mean {close[0]}, {homes[close[0]]}?)" if close else ""
 
 
@@ -171,9 +178,13 @@ def _read_variables(environment: Mapping[str, str]) -> Tree:
     return variables
 
 
+def _as_variable(key: str) -> str:
+    """A variable's name has no dots or dashes, and its letter case means nothing."""
+    return re.sub(r"[.-]", "_", key.lower())
+
+
 def _put(tree: Tree, keys: list[str], value: object) -> None:
-    """Set a nested key. A variable's name cannot hold capitals, dots or dashes, so it matches without them."""
-    key = next((old for old in tree if re.sub(r"[.-]", "_", old.lower()) == keys[0]), keys[0])
+    key = next((old for old in tree if _as_variable(old) == keys[0]), keys[0])
     if len(keys) == 1:
         tree[key] = _keep_tables(value, tree.get(key)) if key == "topics" else value
         return
@@ -182,14 +193,14 @@ def _put(tree: Tree, keys: list[str], value: object) -> None:
     _put(tree[key], keys[1:], value)
 
 
-def _apply(tree: Tree, name: str, value: object) -> None:
+def _apply(tree: Tree, models: Tree, name: str, value: object) -> None:
     """Set a setting by its bare name; a model's setting goes to every model."""
     if name in KafkaSettings.model_fields:
         tree["kafka"][name] = value
     elif name in ModelConfig.model_fields:
-        if name == "topics" and len(tree["models"]) > 1:
-            raise UserError(f"which model reads the topic? Pick one of {', '.join(tree['models'])} with --model")
-        for model in tree["models"].values():
+        if name == "topics" and len(models) > 1:
+            raise UserError(f"which model reads the topic? Pick one of {', '.join(models)} with --model")
+        for model in models.values():
             _put(model, [name], value)
     else:
         tree[name] = value

@@ -171,7 +171,7 @@ def _model_warnings(
         ),
         (
             join["ambiguous"],
-            f"{join['ambiguous']:,} labels have an id that several streams use; set stream or stream_name for them",
+            f"labels whose id several streams use ({join['ambiguous']:,} here) are rejected; set stream or stream_name",
         ),
         (
             events and join["joined"] + join["ambiguous"] < join["label_messages"] / 2,
@@ -179,7 +179,7 @@ def _model_warnings(
         ),
         (
             join["too_late"],
-            f"{join['too_late']:,} labels come after label_wait has ended and would not be learned; "
+            f"labels that come after label_wait has ended ({join['too_late']:,} here) are not learned; "
             "lengthen it or, when loading history, produce events and labels in the order they happened",
         ),
         (

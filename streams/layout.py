@@ -63,6 +63,8 @@ class Layout:
                 if _listed(config.categories, source, name):
                     self.categories.append(name)
         self.dropped = [name for name in names if name not in self.features]
+        # Each feature is taken as it stands, under its own name.
+        self.is_plain = is_flat and not (self.categories or self.absent)
 
     @property
     def listing(self) -> str:

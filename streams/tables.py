@@ -28,6 +28,7 @@ from driftchain.streams.topics import ROLES, TopicConfig, is_key
 _BLOCK_CELLS: Final = 32_768
 _BLOCK_ROWS: Final = 2048
 _DATE_LOOK_AHEAD: Final = 32  # blocks
+_DECIMAL_SAMPLE: Final = 4000  # cells of each block
 _NULLS: Final = {"": "null", "NA": "null", "NaN": "null", "nan": "null"}
 _decode_numbers = msgspec.json.Decoder(list[float | None]).decode
 
@@ -140,7 +141,9 @@ class Table:
         if name in self.layout.categories:
             return list(map({text: read_category(text) for text in set(column)}.__getitem__, column))
         # A column of plain numbers is a JSON array but for its brackets, and msgspec parses that fastest.
-        text = ";".join(map(_NULLS.get, column, column))
+        text = ";".join(column)
+        if ";;" in f";{text};" or "N" in text or "n" in text:
+            text = ";".join(map(_NULLS.get, column, column))
         if ("," if self._texts.decimal == "." else ".") not in text:
             try:
                 numbers = _decode_numbers(f"[{text.replace(',', '.').replace(';', ',')}]")
@@ -153,7 +156,8 @@ class Table:
     def _infer_decimal(self, columns: list[Sequence[str]]) -> None:
         """Numbers such as 3,5 or 0.25 show the file's decimal mark, which then settles 1,234 and 1.234."""
         marked = [column for column in columns if "," in (text := "".join(column)) or "." in text]
-        marks = {text: decimal_marks(text) for text in dict.fromkeys(chain.from_iterable(marked))}
+        texts = dict.fromkeys(chain.from_iterable(zip(*marked, strict=True)))
+        marks = {text: decimal_marks(text) for text in islice(texts, _DECIMAL_SAMPLE)}
         votes = Counter(marks.values())
         if votes["."] or votes[","]:
             self._texts = TextCells("." if votes["."] >= votes[","] else ",")

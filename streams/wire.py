@@ -1,14 +1,17 @@
 """Records in: JSON bytes to events."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any, Final
 
 from msgspec import UNSET
+from msgspec.structs import astuple
 
 from driftchain.streams.assembly import NO_ID, Assembler
 from driftchain.streams.cells import TextCells, read_category
 from driftchain.streams.documents import Fields, flatten, parse_json
-from driftchain.streams.envelopes import decode_envelopes, decode_flat, familiar_decoder
+from driftchain.streams.envelopes import decode_envelopes, decode_flat, familiar_envelopes, familiar_rows
 from driftchain.streams.event import EVENT, Cell, Event, Refusal
 from driftchain.streams.layout import Layout, check_names, fold_name
 from driftchain.streams.refusals import MAX_ELEMENTS, MAX_NAME_LENGTH, MAX_RECORD_BYTES, Refused, excerpt
@@ -17,9 +20,11 @@ from driftchain.streams.topics import KEY, ROLES, TopicConfig, is_key
 _CACHED_NAMES: Final = 50_000
 _LONGEST_PAUSE: Final = 65_536
 
+_ReadOne = Callable[[Any, bytes | None], Event]
+
 
 class Decoder:
-    """Reads one topic's records. It keeps only caches, so an answer never depends on earlier records."""
+    """Reads one topic's records. It keeps only caches, so no value depends on earlier records."""
 
     def __init__(self, topic: str, config: TopicConfig, *, all_layouts: bool = False) -> None:
         """`all_layouts` gives up the fast path, so that `layouts` shows how every record was mapped."""
@@ -31,6 +36,7 @@ class Decoder:
         self._cached_names = 0
         self._checked_names: set[str] = set()
         self._decode_familiar: Callable[[bytes], Any] | None = None
+        self._read_familiar: _ReadOne = self._read_clean_envelope
         self._unfamiliar = 0
         self._single = {fold_name(config.path(role)) for role in ROLES} - {""}
         self._id_key, self._stream_key = (path if is_key(path) else None for path in (config.id, config.stream))
@@ -62,7 +68,7 @@ class Decoder:
             return Refusal("empty", "the record is a tombstone: it has no value")
         if len(value) > MAX_RECORD_BYTES:
             return Refusal("too_large", f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes")
-        read_one: Callable[[Any, bytes | None], Event] = self._read_familiar
+        read_one = self._read_familiar
         try:
             parsed = self._decode_familiar(value) if self._decode_familiar else None
         except ValueError:
@@ -87,16 +93,16 @@ class Decoder:
                 elements.append(refused.refusal)
         return elements
 
-    def _parse(self, value: bytes) -> tuple[Any, Callable[[Any, bytes | None], Event]]:
+    def _parse(self, value: bytes) -> tuple[Any, _ReadOne]:
         """The parsed record, and the method that reads it or its elements."""
         try:
             if self._takes_envelopes and value.find(b'"features"') >= 0:
                 return decode_envelopes(value), self._read_envelope
-            return decode_flat(value), self._read_fields
+            return decode_flat(value), self._read_flat
         except ValueError:
             return parse_json(value), self._read_document
 
-    def _read_familiar(self, record: Any, key: bytes | None) -> Event:
+    def _read_clean_envelope(self, record: Any, key: bytes | None) -> Event:
         features, label = record.features, record.label
         return self._assemble(
             record.id,
@@ -116,17 +122,41 @@ class Decoder:
                     self._checked_names.clear()
                 self._checked_names.update(features)
             self._clean(features)
-            # Building a parser takes as long as reading many records, so it is done ever more rarely.
-            self._unfamiliar += 1
-            if self._unfamiliar.bit_count() == 1 or self._unfamiliar % _LONGEST_PAUSE == 0:
-                self._decode_familiar = familiar_decoder(self._checked_names, self._texts.unchanged)
-        return self._read_familiar(record, key)
+            if self._is_time_to_learn():
+                self._decode_familiar = familiar_envelopes(self._checked_names, self._texts.unchanged)
+                self._read_familiar = self._read_clean_envelope
+        return self._read_clean_envelope(record, key)
+
+    def _read_flat(self, fields: Any, key: bytes | None) -> Event:
+        layout = self._layout(fields)
+        event = self._read_fields(layout, fields, key)
+        if event.features and self._is_time_to_learn() and layout.is_plain and not (self._id_key or self._stream_key):
+            with suppress(ValueError):  # msgspec takes no field name with a quote or backslash in it
+                self._decode_familiar = familiar_rows(layout.features, layout.dropped, self._texts.unchanged)
+                self._read_familiar = self._row_reader(layout)
+        return event
+
+    def _is_time_to_learn(self) -> bool:
+        """Building a parser for what has been seen takes as long as reading many records, so it is done ever less."""
+        self._unfamiliar += 1
+        return self._unfamiliar.bit_count() == 1 or self._unfamiliar % _LONGEST_PAUSE == 0
+
+    def _row_reader(self, layout: Layout) -> _ReadOne:
+        names, fields, assemble = list(layout.features), [*layout.features, *layout.dropped], self._assemble
+        roles = itemgetter(*(fields.index(name) if name else -1 for name in layout.roles.values()))
+
+        def read_row(row: Any, key: bytes | None) -> Event:
+            values = astuple(row)
+            id, stream, time, label = roles((*values, None))
+            return assemble(id, stream, time, label, dict(zip(names, values)), False, False)  # noqa: B905
+
+        return read_row
 
     def _read_document(self, document: Any, key: bytes | None) -> Event:
-        return self._read_fields(flatten(document, self._single), key)
+        fields = flatten(document, self._single)
+        return self._read_fields(self._layout(fields), fields, key)
 
-    def _read_fields(self, fields: Any, key: bytes | None) -> Event:
-        layout = self.layouts.get(names := tuple(fields)) or self._add_layout(names)
+    def _read_fields(self, layout: Layout, fields: Any, key: bytes | None) -> Event:
         id, stream, time, label = map(fields.get, layout.roles.values())
         if self._id_key:
             id = _read_key(key, self._id_key)
@@ -136,19 +166,19 @@ class Decoder:
         surely_event = layout.has_features_object
         if surely_event:
             features = dict(zip(layout.features.values(), map(fields.get, layout.features), strict=True))
-        elif layout.holder is not None and fields[layout.holder] is not None:
-            if fields[layout.holder] != "":
-                raise Refused("bad_field", f"{excerpt(layout.holder)} must be an object")
-            features, surely_event = {}, True
-        elif layout.holder is not None:
-            features = {}
-        else:
+        elif layout.holder is None:
             features = fields
             for name in layout.dropped:
                 del features[name]
-        for name in layout.categories:
-            features[name] = read_category(features[name])
-        self._clean(features)
+        elif fields[layout.holder] in (None, ""):
+            # An empty object, which `flatten` leaves as "", makes an event. Serializers write null in a label message.
+            features, surely_event = {}, fields[layout.holder] is not None
+        else:
+            raise Refused("bad_field", f"{excerpt(layout.holder)} must be an object")
+        if features:
+            for name in layout.categories:
+                features[name] = read_category(features[name])
+            self._clean(features)
 
         event = self._assemble(id, stream, time, label, features, surely_event, layout.roles["label"] is not None)
         for role in layout.absent:
@@ -164,12 +194,13 @@ class Decoder:
                 features.update({name: texts[text] for name, text in features.items() if type(text) is str})
                 return
 
-    def _add_layout(self, names: tuple[str, ...]) -> Layout:
-        layout = Layout(names, self._config)
-        self._cached_names += len(names)
-        if self._cached_names > _CACHED_NAMES:
-            self.layouts, self._cached_names = {}, len(names)
-        self.layouts[names] = layout
+    def _layout(self, fields: Fields) -> Layout:
+        layout = self.layouts.get(names := tuple(fields))
+        if layout is None:
+            self._cached_names += len(names)
+            if self._cached_names > _CACHED_NAMES:
+                self.layouts, self._cached_names = {}, len(names)
+            layout = self.layouts[names] = Layout(names, self._config)
         return layout
 
 

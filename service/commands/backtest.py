@@ -58,6 +58,8 @@ def _backtest(source: Source, model: ModelConfig, label_delay: str | None, outpu
     paths = [path.resolve() for path in (source.file.path, *vars(outputs).values()) if path]
     if len(set(paths)) < len(paths):
         raise UserError("the input and each output must be different files")
+    if Path("-") in vars(outputs).values():
+        raise UserError("standard output carries the summary, so give each output a file")
     is_delayed = any(parse_delay(label_delay))
     events = source.events()
     head = list(islice(events, _HEAD))

@@ -39,6 +39,8 @@ def run(
     if per_record > 1 and (is_key(config.id) or is_key(config.stream)):
         raise UserError(f"the settings of {topic} read the key, so each event needs a record of its own")
 
+    if file.is_file():
+        _rehearse(Source(file, model, topic, reading), label_delay)
     source = Source(file, model, topic, reading)
     with show_progress(source.file) as progress:
         sender = _Sender(rate, progress)
@@ -51,6 +53,14 @@ def run(
     source.print_rejects()
     labels = f" and {sender.labels:,} label messages" if sender.labels else ""
     print(f"sent {sender.events:,} events{labels} to {topic}; rejected {source.rejected:,}")
+
+
+def _rehearse(source: Source, label_delay: str | None) -> None:
+    """A topic cannot take back half a file, so look for a fault of the whole file first. A pipe allows no such pass."""
+    with show_progress(source.file) as progress:
+        for count, _ in enumerate(source.replayed(source.events(), label_delay)):
+            if count % 4096 == 0:
+                progress("checking the file")
 
 
 class _Sender:

@@ -1,0 +1,68 @@
+import random
+
+import pytest
+
+from driftchain.service.engine_config import EngineConfig
+from driftchain.service.label_delay import delay_labels
+from driftchain.streams.errors import UserError
+from driftchain.streams.event import LABEL, Event
+
+
+def labelled(times):
+    return [Event(row, "s", time, {"x": 1.0}, row % 2) for row, time in enumerate(times)]
+
+
+def known_to_each(events, delay, **limits):
+    """For each event, the ids whose labels came before it."""
+    known, seen = set(), []
+    for record in delay_labels(events, delay, EngineConfig(**limits)):
+        if record.kind == LABEL:
+            assert record.label == events[record.id].label
+            known.add(record.id)
+        else:
+            assert record.label is None
+            seen.append(set(known))
+    assert known == {event.id for event in events}
+    return seen
+
+
+def test_a_label_is_known_from_its_time_plus_the_delay():
+    rng = random.Random(0)
+    times = sorted(float(rng.choice([rng.randrange(100), rng.randrange(5000)])) for _ in range(300))
+    expected = [{row for row, then in enumerate(times) if then + 10 <= now} for now in times]
+    assert known_to_each(labelled(times), "10s") == expected
+
+
+def test_a_delay_in_rows():
+    assert known_to_each(labelled([None] * 5), "2") == [set(), set(), {0}, {0, 1}, {0, 1, 2}]
+
+
+@pytest.mark.parametrize("delay", [None, "0", "0s"])
+def test_no_delay_leaves_labels_in_place(delay):
+    assert list(delay_labels(labelled([1.0]), delay, EngineConfig())) == labelled([1.0])
+
+
+@pytest.mark.parametrize("wrong", [3e7, None])
+@pytest.mark.parametrize("row", [0, 20])
+def test_a_lone_wrong_time_releases_no_label_early(row, wrong):
+    times = list(map(float, range(50)))
+    clean = known_to_each(labelled(times), "10s")
+    times[row] = wrong
+    for known, allowed in zip(known_to_each(labelled(times), "10s"), clean, strict=True):
+        assert known - {row} <= allowed
+    assert row in known
+
+
+@pytest.mark.parametrize(
+    ("events", "delay", "limits", "words"),
+    [
+        (labelled([0.0]), "90d", {}, "--label-wait"),
+        (labelled([0.0] * 11), "1s", {"max_waiting": 10}, "--max-waiting"),
+        (labelled([0.0]) * 2, "1s", {}, "the id '0' comes again"),
+        (labelled([None] * 9), "1d", {}, "--time"),
+        (labelled([0.0]), "soon", {}, "not a length of time"),
+    ],
+)
+def test_a_delay_that_would_lose_labels_is_refused(events, delay, limits, words):
+    with pytest.raises(UserError, match=words):
+        list(delay_labels(events, delay, EngineConfig(**limits)))
