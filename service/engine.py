@@ -128,6 +128,10 @@ class Engine:
             output.drift.extend(self._close_step(self._clock.now))
         return output
 
+    def forget_waiting(self) -> None:
+        """Drop all that waits, unlearned: for a state that is put to work at another place in the input."""
+        self._join.forget_waiting()
+
     def _tell_events(self, records: Sequence[Event]) -> list[bool]:
         """Which records are events. Stops at one whose kind hangs on columns that these very records introduce."""
         is_event = [record.kind == EVENT for record in records]

@@ -17,6 +17,10 @@ from driftchain.streams.event import Event, Refusal
 
 PREDICT = NO_LABEL = -1
 
+# Long lists are saved already packed, which keeps a snapshot off the latency path.
+_NONE = msgspec.msgpack.encode([])
+_EMPTY = {"waiting": _NONE, "early": _NONE, "settled": None, "number": 0, "rate": 1.0, "room": math.inf}
+
 
 class Waiting(msgspec.Struct, array_like=True, gc=False):
     """An event that waits for its label, or for the end of its wait."""
@@ -45,13 +49,13 @@ class Join:
         self._classes, self._counts = classes, counts
         self._wait, self._assumed = config.wait_seconds, config.unlabelled_as
         self._wait_is_stated = config.label_wait is not None
-        state = state or {"waiting": [], "early": [], "settled": None, "number": 0, "rate": 1.0, "room": math.inf}
+        state = state or _EMPTY
         self._number: int = state["number"]
         self.sample_rate: float = state["rate"]
         self._limit = config.max_waiting
         self._room: float = state["room"]
 
-        self._queue = {entry.number: entry for entry in msgspec.convert(state["waiting"], list[Waiting])}
+        self._queue = {entry.number: entry for entry in msgspec.msgpack.decode(state["waiting"], type=list[Waiting])}
         self._by_id: dict[str, dict[str, Waiting]] = {}
         for row, entry in enumerate(self._queue.values()):
             entry.row = row
@@ -62,15 +66,15 @@ class Join:
         self._freed: list[int] = []  # still read by the agenda in hand
 
         # Labels that came first, oldest first: (id, stream or None) -> (class, deadline).
-        self._early = {(id, stream): (label, deadline) for id, stream, label, deadline in state["early"]}
+        self._early = dict(msgspec.msgpack.decode(state["early"], type=list[tuple[tuple[str, str | None], tuple[int, float]]]))
         self._settled = Settled(state["settled"])
 
     def state(self) -> tuple[State, Ints]:
         """The state, and the rows that must be saved with it. Restoring numbers those rows from 0."""
         entries = self._queue.values()
         state = {
-            "waiting": [list(msgspec.structs.astuple(entry)) for entry in entries],
-            "early": [[*key, *value] for key, value in self._early.items()],
+            "waiting": msgspec.msgpack.encode(list(entries)),
+            "early": msgspec.msgpack.encode(list(self._early.items())),
             "settled": self._settled.state(),
             "number": self._number,
             "rate": self.sample_rate,
@@ -142,6 +146,11 @@ class Join:
         self._settled.forget_beyond(self._limit)
         self._drop_early([key for key, (_, deadline) in self._early.items() if deadline < now])
 
+    def forget_waiting(self) -> None:
+        for entry in list(self._queue.values()):
+            self._drop(entry, "events_expired")
+        self._drop_early(list(self._early))
+
     @property
     def _capacity(self) -> float:
         return min(self._limit, self._room)
@@ -157,6 +166,7 @@ class Join:
                 self._counts["labels_duplicate"] += 1
             elif self._assumed is None:
                 self._learn(entry, label, position, agenda)
+                self._settled.add(id, entry.stream)
             else:
                 entry.label = label
         elif self._settled.holds(id, stream) or (id, stream) in self._early:
@@ -214,6 +224,7 @@ class Join:
                 continue
             if entry.label >= 0:
                 self._learn(entry, entry.label, position, agenda)
+                self._settled.add(entry.id, entry.stream)
             elif self._assumed is not None:
                 self._counts["labels_assumed"] += 1
                 self._learn(entry, self._classes.index(self._assumed, always=True), position, agenda)
@@ -225,7 +236,6 @@ class Join:
         agenda.labels.append(label)
         agenda.positions.append(position)
         self._release(entry)
-        self._settled.add(entry.id, entry.stream)
 
     def _drop(self, entry: Waiting, count: str) -> None:
         self._counts[count] += 1
