@@ -1,4 +1,4 @@
-"""Turns the learners' margins into a calibrated probability: softmax regression, fitted online by Newton steps.
+"""Turns the learners' outputs into calibrated probabilities: softmax regression, fitted online by Newton steps.
 
 All classes share one weight for each input, so a new class needs no new weights. It learns from the inputs as they
 were served, which were out of sample.
@@ -6,44 +6,45 @@ were served, which were out of sample.
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles, State, compiled
-from driftchain.models.turn import Turn
+from driftchain.models.arrays import Floats, Ints, Singles, compiled
+from driftchain.models.turn import FAST_MARGIN, INPUTS, SLOW_LOG_ODDS, SLOW_MARGIN, STREAM_OFFSET, TILES, Turn
 
 LABELS_PER_UPDATE = 8
-HALF_LIFE = 5000.0
-RIDGE = 5.0
+HALF_LIFE = 20_000.0
+RIDGE = 20.0
+LONGEST_STEP = 0.2
+PRIOR = {SLOW_MARGIN: 0.9, SLOW_LOG_ODDS: 0.1, FAST_MARGIN: 0.5, STREAM_OFFSET: 0.3, TILES: 0.2}
 
 
 class Blend:
-    def __init__(self, prior: Floats, state: State | None = None) -> None:
-        self._prior = prior
-        self.weights = prior.copy()
-        self._gradient = np.zeros_like(prior)
-        self._hessian = np.zeros((len(prior), len(prior)))
-        self._labels = np.zeros(1, np.int64)
-        for name, array in (state or {}).items():
-            getattr(self, name)[:] = array
+    def __init__(self, weights: Floats, gradient: Floats, hessian: Floats, labels: Ints) -> None:
+        self.weights, self.gradient, self.hessian, self.labels = weights, gradient, hessian, labels
 
-    def state(self) -> State:
-        return {name: getattr(self, name) for name in ("weights", "_gradient", "_hessian", "_labels")}
+    @classmethod
+    def fresh(cls) -> "Blend":
+        weights = np.array([PRIOR.get(column, 0.0) for column in range(INPUTS)])
+        return cls(weights, np.zeros(INPUTS), RIDGE * np.eye(INPUTS), np.zeros(1, np.int64))
 
     def run(self, turn: Turn) -> None:
-        state = self.weights, self._prior, self._gradient, self._hessian, self._labels
-        _run(turn.rows, turn.labels, turn.known, turn.inputs, turn.probabilities, *state)
+        state = self.weights, self.gradient, self.hessian, self.labels
+        _run(turn.rows, turn.labels, turn.known, turn.inputs, turn.probabilities, *state, LABELS_PER_UPDATE, HALF_LIFE, RIDGE, LONGEST_STEP)
 
 
 @compiled
-def _softmax(inputs: Singles, weights: Floats, out: Floats) -> None:
-    top, total = -np.inf, 0.0
-    for c in range(len(out)):
+def _softmax(inputs: Singles, row: int, classes: int, weights: Floats, out: Floats) -> None:
+    """With two classes the first scores 0 and the second has the one output."""
+    first = int(classes == 2)
+    out[0] = total = 0.0
+    top = 0.0 if first else -np.inf
+    for c in range(first, classes):
         score = 0.0
-        for k in range(len(weights)):
-            score += weights[k] * inputs[c, k]
+        for k in range(INPUTS):
+            score += weights[k] * inputs[row, c - first, k]
         out[c], top = score, max(top, score)
-    for c in range(len(out)):
+    for c in range(classes):
         out[c] = np.exp(out[c] - top)
         total += out[c]
-    for c in range(len(out)):
+    for c in range(classes):
         out[c] /= total
 
 
@@ -55,36 +56,45 @@ def _run(
     inputs: Singles,
     probabilities: Floats,
     weights: Floats,
-    prior: Floats,
     gradient: Floats,
     hessian: Floats,
     learned: Ints,
+    LABELS_PER_UPDATE, HALF_LIFE, RIDGE, LONGEST_STEP
 ) -> None:
-    size = len(weights)
-    fitted, mean = np.empty(probabilities.shape[1]), np.empty(size)
+    fitted, mean = np.empty(probabilities.shape[1]), np.empty(INPUTS)
     keep = 0.5 ** (LABELS_PER_UPDATE / HALF_LIFE)
     for item, label in enumerate(labels):
         row = rows[item]
-        classes, served = known[row], inputs[row]
+        classes = known[row]
+        if classes:
+            _softmax(inputs, row, classes, weights, fitted)
         if label < 0:
-            _softmax(served, weights, probabilities[row, :classes])
+            # Laplace's rule: n labels cannot justify more certainty than this. A lone class leaves room for another.
+            doubt = 2 / (learned[0] + 2)
+            for c in range(classes):
+                probabilities[row, c] = (1 - doubt) * fitted[c] + doubt / max(classes, 2)
             continue
-        if label >= classes or classes < 2:
-            continue
-        _softmax(served, weights, fitted[:classes])
-        mean[:] = 0
-        for c in range(classes):
-            for k in range(size):
-                mean[k] += fitted[c] * served[c, k]
-        for k in range(size):
-            gradient[k] += mean[k] - served[label, k]
-        for c in range(classes):
-            for j in range(size):
-                scale = fitted[c] * (served[c, j] - mean[j])
-                for k in range(size):
-                    hessian[j, k] += scale * (served[c, k] - mean[k])
+
         learned[0] += 1
+        if label < classes and classes > 1:
+            first = int(classes == 2)
+            mean[:] = 0
+            for c in range(first, classes):
+                for j in range(INPUTS):
+                    mean[j] += fitted[c] * inputs[row, c - first, j]
+                    gradient[j] += (fitted[c] - (c == label)) * inputs[row, c - first, j]
+            for c in range(first, classes):
+                for j in range(INPUTS):
+                    scale = fitted[c] * (inputs[row, c - first, j] - mean[j])
+                    for k in range(INPUTS):
+                        hessian[j, k] += scale * inputs[row, c - first, k]
         if learned[0] % LABELS_PER_UPDATE == 0:
-            weights -= np.linalg.solve(hessian + RIDGE * np.eye(size), gradient + (1 - keep) * RIDGE * (weights - prior))
-            gradient[:] = 0
-            hessian *= keep
+            step = np.linalg.solve(hessian, gradient)
+            # Labels that arrive together are often wrong together, and a full step would overshoot.
+            scale = min(1.0, LONGEST_STEP / np.sqrt((step * step).sum() + 1e-300))
+            for j in range(INPUTS):
+                weights[j] -= scale * step[j]
+                gradient[j] = 0
+                for k in range(INPUTS):
+                    hessian[j, k] *= keep
+                hessian[j, j] += (1 - keep) * RIDGE

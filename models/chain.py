@@ -14,6 +14,10 @@ from driftchain.models.block_solve import Block, BlockSolver, LinkPrior, inverse
 from driftchain.models.core_set import GramSolver, core_set_loop
 
 
+# Rows for each feature, up to which the Gram matrix is the cheaper way to solve a link.
+GRAM_ROWS = 1.5
+
+
 class Step(NamedTuple):
     """One step's samples, sorted by stream."""
 
@@ -31,9 +35,10 @@ class Retrained(NamedTuple):
 class Chain:
     """One class against the rest. `mean` and `covariance` describe the last link folded, which at first is unknown."""
 
-    def __init__(self, mean: Floats, covariance: Floats, penalty: float, relatedness: float, window: int = 1) -> None:
+    def __init__(self, mean: Floats, covariance: Floats, penalty: float, relatedness: float, window: int = 1, tol: float = 1e-9) -> None:
         self.mean, self.covariance = mean, covariance
         self._penalty, self._relatedness, self._window = penalty, relatedness, window
+        self._tol = tol
         self._open: list[Step] = []
 
     def add_step(self, step: Step, noise: float) -> Retrained:
@@ -41,7 +46,7 @@ class Chain:
         decay = np.sqrt(1 - noise)
         mean, covariance = decay * self.mean, (1 - noise) * self.covariance
         covariance.flat[:: len(mean) + 1] += noise
-        if self._window == 1 and len(step.signs) <= 1.5 * len(mean):
+        if self._window == 1 and len(step.signs) <= GRAM_ROWS * len(mean):
             return self._solve_from_gram(step, mean, covariance)
         self._open.append(step)
         return self._solve_by_blocks(mean, covariance, decay, noise)
@@ -53,7 +58,7 @@ class Chain:
         _add_offset_terms(gram, features, bounds, 1 / self._relatedness)
         prior_margins = features @ mean
         solver = GramSolver(gram, signs, prior_margins, self._penalty)
-        duals, _, core, _ = core_set_loop(solver, signs, prior_margins, self._penalty)
+        duals, _, core, _ = core_set_loop(solver, signs, prior_margins, self._penalty, tol=self._tol)
         self.mean, self.covariance = mean + duals @ spread, covariance
         if len(solver.factor):
             gain = blas.dtrsm(1.0, solver.factor, spread[core].T, side=1, lower=True, trans_a=1, overwrite_b=True)
@@ -76,7 +81,7 @@ class Chain:
         prior = LinkPrior(ridges, decay / noise, precision, precision @ mean)
         solver = BlockSolver(features.__getitem__, len(mean), signs, blocks, prior, self._penalty, self._relatedness)
         prior_margins = (features @ mean) * np.repeat(decay ** np.arange(count), np.diff(starts))
-        core = core_set_loop(solver, signs, prior_margins, self._penalty).core
+        core = core_set_loop(solver, signs, prior_margins, self._penalty, tol=self._tol).core
 
         if count == self._window:
             matrix, vector = solver.first_link_terms()

@@ -1,18 +1,31 @@
-"""One model's learners together: the chain, the twins and the blend."""
+"""One model's learners together: the chains, the twins and the blend, on one feature map."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, State
+from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, compiled, grown, room_for
 from driftchain.models.blend import Blend
-from driftchain.models.block_solve import stream_bounds
-from driftchain.models.chain import Chain, Step
-from driftchain.models.feature_map import FeatureMap
-from driftchain.models.turn import Turn
+from driftchain.models.fast_chain import FastChain
+from driftchain.models.feature_map import Described, Layout, describe
+from driftchain.models.map_fitting import FeatureMap, fit_feature_map
+from driftchain.models.recent import Recent
+from driftchain.models.scaling import Scaling
+from driftchain.models.slow_chain import SlowChain
+from driftchain.models.staleness import Staleness
+from driftchain.models.stream_offsets import StreamOffsets
+from driftchain.models.subspace import regression, row_products
+from driftchain.models.tiles import Tiles
+from driftchain.models.turn import BIAS, INPUTS, SLOW_LOG_ODDS, SLOW_MARGIN, Turn, outputs_for
 from driftchain.models.twins import Twins
 
-SLOW_MARGIN, TWIN = range(INPUTS := 2)
+CHAIN_FEATURES = 160
+CHAIN_FEATURES_MULTI = 96
+FITTING_ROWS = 2048
+NEWEST_FITTING_ROWS = 256
+RERUN_LINK_ROWS = 2048
+CAP = 0.96
+OFF = ()
 
 
 class Retraining(NamedTuple):
@@ -24,70 +37,160 @@ class Retraining(NamedTuple):
 
 
 class Learner:
-    wants_rebuild = False
-    categories = 0
-
     def __init__(self, kernel: bool, state: State | None = None) -> None:
-        state = state or {}
-        self._map = FeatureMap(state["map"]) if state else FeatureMap.fit(np.zeros((1, 0)), np.zeros(0, bool))
-        self._chains = [Chain(*map(np.array, chain), 1.0, 200.0) for chain in state.get("chains", [])]
-        self._twins = Twins(state.get("twins"))
-        self._blend = Blend(np.array([1.0, 0.0]), state.get("blend"))
-        self._trained: int = state.get("trained", 0)
-        self.classes = len(self._chains)
+        self._kernel, self.wants_rebuild = kernel, False
+        if state:
+            self._restore(state)
+            return
+        self.classes = self._trained = 0  # the second counts the open step's samples that a rebuild has learned
+        self._map = fit_feature_map(np.zeros((0, 0)), np.zeros(0, bool), kernel, 1)
+        self._twins, self._blend, self._staleness = Twins(), Blend.fresh(), Staleness.fresh()
+        self._start_outputs()
 
     def state(self) -> State:
-        chains = [[chain.mean, chain.covariance] for chain in self._chains]
-        parts = {"map": self._map.p, "twins": self._twins.state(), "blend": self._blend.state()}
-        return {"chains": chains, "trained": self._trained, **parts}
+        return {
+            "classes": self.classes,
+            "trained": self._trained,
+            "scaling": self._map.scaling._asdict(),
+            "layout": self._map.layout._asdict(),
+            "basis": self._map.basis,
+            "links": [list(link) for link in self._slow.links],
+            "twins": self._twins.state(),
+            "fast": vars(self._fast),
+            "offsets": vars(self._offsets),
+            "tiles": vars(self._tiles),
+            "recent": vars(self._recent),
+            "blend": vars(self._blend),
+            "staleness": vars(self._staleness),
+        }
+
+    def _restore(self, state: State) -> None:
+        def own(part: str) -> State:
+            return {name: np.array(item) if isinstance(item, np.ndarray) else item for name, item in state[part].items()}
+
+        self.classes, self._trained = state["classes"], state["trained"]
+        self._map = FeatureMap(Scaling(**own("scaling")), Layout(**own("layout")), np.array(state["basis"]))
+        self._slow = SlowChain(self._map.basis, [(np.array(mean), np.array(spread)) for mean, spread in state["links"]])
+        self._twins, self._fast = Twins(state["twins"]), FastChain(**own("fast"))
+        self._offsets, self._tiles = StreamOffsets(**own("offsets")), Tiles(**own("tiles"))
+        self._recent, self._blend = Recent(**own("recent")), Blend(**own("blend"))
+        self._staleness = Staleness(**own("staleness"))
+
+    @property
+    def categories(self) -> int:
+        return len(self._map.layout.categories)
 
     def run(self, turn: Turn) -> None:
-        if self.classes:
-            events = turn.rows[turn.labels < 0]
-            turn.inputs[events, : self.classes, SLOW_MARGIN] = self._margins(turn.cells[events])
-            self._twins.run(turn, self._map.compact(turn.cells[turn.rows]), self.classes, TWIN)
-            self._blend.run(turn)
+        """Serve the turn's predictions and learn its labels, each item knowing only those before it."""
+        if not self.classes:
+            return
+        streams = room_for(int(turn.streams.max()) + 1)
+        scores, compact, wide = self._describe(turn.cells, turn.rows)
+        margins = row_products(wide, self._slow.weights)
+        _write_slow_inputs(turn.rows, turn.labels, margins, turn.inputs, CAP)
+        self._fast.run(turn, compact, margins)
+        self._offsets.run(turn, compact, margins, streams)
+        self._twins.run(turn, compact, self.classes, streams)
+        if self._kernel:
+            self._tiles.run(turn, scores, margins)
+        self._recent.run(turn, margins, streams)
+        for k in OFF: turn.inputs[turn.rows, :, k] = 0
+        self._blend.run(turn)
 
     def retrain(self, cells: Floats, streams: Ints, labels: Ints) -> Retraining:
-        before, new = self._margins(cells), slice(self._trained, None)
-        core = self._train(cells[new], streams[new], labels[new])
+        """Add a closed step to the slow chain."""
+        scores, compact, wide = self._describe(cells, np.arange(len(cells)))
+        before, core_set_size, new = wide @ self._slow.weights.T, 0, slice(self._trained, None)
+        if self._trained < len(labels):
+            core_set_size = self._slow.add_link(wide[new], streams[new], labels[new])
+        self.wants_rebuild = self._staleness.judge_step(self._map, cells, scores)
         admissions, self._twins.admissions, self._trained = self._twins.admissions, 0, 0
-        twins = self._twins.margins(streams, self._map.compact(cells))
-        return Retraining(before, self._margins(cells), twins, core, admissions)
+        before, after = (by_class(margins, self.classes) for margins in (before, wide @ self._slow.weights.T))
+        return Retraining(before, after, self._twins.margins(streams, compact), core_set_size, admissions)
 
     def add_classes(self, classes: int, cells: Floats, streams: Ints, labels: Ints, open_rows: int) -> None:
-        self.classes = classes
-        self._rerun(cells, streams, labels, open_rows)
+        """Each new output learns that the history belongs to other classes."""
+        had, outputs, self.classes = outputs_for(self.classes), outputs_for(classes), classes
+        if outputs == had:
+            return
+        if had == 1:
+            self._start_outputs()
+        else:
+            self._slow.add_outputs(outputs)
+            fast = FastChain.fresh(outputs, len(self._map.layout.whitening))
+            fast.means[:had], fast.covariances[:had] = self._fast.means, self._fast.covariances
+            self._fast = fast
+            self._offsets = StreamOffsets(*(grown(array, 0, outputs) for array in vars(self._offsets).values()))
+            self._tiles.table = grown(self._tiles.table, 0, outputs)
+            self._recent.means = grown(self._recent.means, 0, outputs)
+        self._staleness.blank_old_units(cells, open_rows)
+        self._rerun(cells, streams, labels, len(labels) - open_rows + self._trained, 0 if had == 1 else had)
 
     def rebuild(self, cells: Floats, streams: Ints, labels: Ints, is_text: Mask, open_rows: int) -> None:
-        old = np.column_stack((self._map.compact(cells), np.ones(len(cells))))
-        self._map = FeatureMap.fit(cells, is_text)
-        carry = np.linalg.solve(old.T @ old + 1e-3 * np.eye(old.shape[1]), old.T @ self._map.compact(cells))
-        self._twins.remap(carry[:-1], carry[-1])
-        self._rerun(cells, streams, labels, open_rows)
+        """Fit a new feature map to the history, rerun the slow chain over it, and carry the fast learners over."""
+        self._staleness.blank_old_units(cells, open_rows)
+        older = max(len(cells) - NEWEST_FITTING_ROWS, 0)
+        spread = np.random.default_rng(0).choice(older, min(older, FITTING_ROWS - NEWEST_FITTING_ROWS), replace=False)
+        rows = np.concatenate((np.sort(spread), np.arange(older, len(cells))))
+        sample, probes = cells[rows], rows[-2 * NEWEST_FITTING_ROWS :]
+        old = self._describe(cells, probes).compact
+        self._map = fit_feature_map(sample, is_text, self._kernel, CHAIN_FEATURES if self.classes <= 2 else CHAIN_FEATURES_MULTI)
+        self._carry_over(old, self._describe(cells, probes).compact)
+        if self._kernel:
+            self._tiles.choose_sources(sample, streams[rows], labels[rows], self._map.layout.text_columns, self._map.scaling)
+        self._staleness.note_rebuild(self._map, sample, open_rows)
+
+        self._slow = SlowChain(self._map.basis, [])
+        self._slow.add_outputs(outputs_for(self.classes))
+        self._rerun(cells, streams, labels, len(labels), 0)
+        self._trained, self.wants_rebuild = open_rows, False
 
     def retire_streams(self, slots: Ints) -> None:
-        self._twins.retire_streams(slots)
+        for part in self._twins, self._offsets, self._recent:
+            part.retire_streams(slots)
 
-    def retire_columns(self, slots: Ints) -> None:
-        self._map.p["scale"][np.isin(self._map.p["numeric"], slots)] = np.inf
+    def uses_columns(self, slots: Ints) -> bool:
+        return bool(np.isin(slots, [*self._map.scaling.columns, *self._map.layout.text_columns]).any())
 
-    def _rerun(self, cells: Floats, streams: Ints, labels: Ints, open_rows: int) -> None:
-        size = 1 + len(self._map.p["numeric"])
-        self._chains = [Chain(np.zeros(size), np.eye(size), 1.0, 200.0) for _ in range(self.classes)]
-        for start in range(0, len(labels), 2048):
-            self._train(*(array[start : start + 2048] for array in (cells, streams, labels)))
-        self._trained = open_rows
+    def _describe(self, cells: Floats, rows: Ints) -> Described:
+        return describe(self._map.scaling, self._map.layout, cells, rows)
 
-    def _margins(self, cells: Floats) -> Floats:
-        return self._map.full(cells) @ np.array([chain.mean for chain in self._chains]).T
+    def _start_outputs(self) -> None:
+        outputs, size = outputs_for(self.classes), len(self._map.layout.whitening)
+        self._slow = SlowChain(self._map.basis, [])
+        self._slow.add_outputs(outputs)
+        self._fast, self._offsets = FastChain.fresh(outputs, size), StreamOffsets.fresh(outputs, size)
+        self._tiles, self._recent = Tiles.fresh(outputs), Recent.fresh(outputs)
 
-    def _train(self, cells: Floats, streams: Ints, labels: Ints) -> int:
-        if not len(labels):
-            return 0
-        order = np.argsort(streams, kind="stable")
-        features, bounds = self._map.full(cells[order]), stream_bounds(streams[order])
-        return max(
-            chain.add_step(Step(features, np.where(labels[order] == c, 1.0, -1.0), bounds), 1e-3).core_set_size
-            for c, chain in enumerate(self._chains)
-        )
+    def _rerun(self, cells: Floats, streams: Ints, labels: Ints, end: int, first_output: int) -> None:
+        for start in range(0, end, RERUN_LINK_ROWS):
+            rows = np.arange(start, min(start + RERUN_LINK_ROWS, end))
+            self._slow.add_link(self._describe(cells, rows).wide, streams[rows], labels[rows], first_output)
+
+    def _carry_over(self, old: Singles, new: Singles) -> None:
+        forward, backward = regression(old, new), regression(new, old)
+        self._twins.remap(forward)
+        # Weights on (h/√size, 1, slow margin) follow the backward map.
+        old_size, new_size = old.shape[1], new.shape[1]
+        carry = np.zeros((new_size + 2, old_size + 2))
+        carry[:-1, :-2] = backward / max(old_size, 1) ** 0.5
+        carry[:-2] *= new_size**0.5
+        carry[-2, -2] = carry[-1, -1] = 1
+        unexplained = (new - old @ forward[:-1] - forward[-1]).var(axis=0) / (new.var(axis=0) + 1e-9)
+        self._fast.remap(carry, np.append(unexplained.clip(0, 1), (0, 0)) + 0.02)
+        self._offsets.remap(carry)
+
+
+def by_class(outputs: Singles, classes: int) -> Floats:
+    """Margins with a column for each class, from margins with one for each output."""
+    margins = outputs[:, :classes] if classes > 2 else outputs[:, :1] * np.array([-1, 1])[:classes]
+    return margins.astype(np.float64)
+
+
+@compiled
+def _write_slow_inputs(rows: Ints, labels: Ints, margins: Singles, inputs: Singles, CAP) -> None:
+    for item in np.flatnonzero(labels < 0):
+        for c, margin in enumerate(margins[item]):
+            inputs[rows[item], c, SLOW_MARGIN], inputs[rows[item], c, BIAS] = margin, 1
+            # The squared hinge estimates 2p − 1.
+            inputs[rows[item], c, SLOW_LOG_ODDS] = np.arctanh(min(max(margin, -CAP), CAP))

@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
-from driftchain.models.arrays import Floats, Ints, Singles
+from driftchain.models.arrays import Floats, Ints, Singles, compiled
+
+# The blend's inputs. The running means take the places from RECENT on.
+SLOW_MARGIN, SLOW_LOG_ODDS, BIAS, FAST_MARGIN, STREAM_OFFSET, TWIN, TILES, RECENT = range(8)
+INPUTS = RECENT + 6
 
 
 class Turn(NamedTuple):
@@ -14,5 +18,16 @@ class Turn(NamedTuple):
 
     cells: Floats
     known: Ints  # how many classes there were when the row was served
-    inputs: Singles  # rows by classes by the blend's inputs; a prediction writes them and its label reads them
+    inputs: Singles  # rows by outputs by INPUTS; a prediction writes them and its label reads them
     probabilities: Floats
+
+
+@compiled
+def outputs_for(classes: int) -> int:
+    """Each class is learned against the rest, but two classes need only one output: the second class's."""
+    return classes if classes > 2 else 1
+
+
+@compiled
+def sign_for(label: int, output: int, outputs: int) -> float:
+    return 1.0 if label == (output if outputs > 1 else 1) else -1.0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, compiled, grown, room_for
+from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, compiled, grown
 from driftchain.models.plane import (
     automatic_thresholds,
     plane_bias,
@@ -11,7 +11,7 @@ from driftchain.models.plane import (
     solve_plane,
     upper_bound,
 )
-from driftchain.models.turn import Turn
+from driftchain.models.turn import TWIN, Turn
 
 RING = 256
 LABELS_PER_UPDATE = 16
@@ -44,23 +44,20 @@ class Twins:
         rings = {name: getattr(self, name)[filled] for name in ("samples", "labels", "weights", "in_problem")}
         return {"counts": self.counts, "planes": self.planes, "admissions": self.admissions, "rings": rings}
 
-    def run(self, turn: Turn, compact: Floats, classes: int, column: int) -> None:
-        streams = room_for(int(turn.streams.max()) + 1)
+    def run(self, turn: Turn, compact: Singles, classes: int, streams: int) -> None:
         if streams > len(self.counts) or classes > self.planes.shape[1]:
             self.samples, self.labels = grown(self.samples, streams), grown(self.labels, streams)
             self.weights, self.in_problem = grown(self.weights, streams), grown(self.in_problem, streams)
             self.counts, self.planes = grown(self.counts, streams), grown(self.planes, streams, classes)
         rings = self.samples, self.labels, self.weights, self.in_problem, self.counts, self.planes
-        self.admissions += _run(turn.rows, turn.streams, turn.labels, compact, turn.inputs, column, *rings)
+        self.admissions += _run(turn.rows, turn.streams, turn.labels, compact, turn.inputs, *rings)
 
-    def margins(self, streams: Ints, compact: Floats) -> Floats:
-        margins = np.zeros((len(streams), self.planes.shape[1]), np.float32)
-        _margins(self.planes, streams, compact, margins)
-        return margins.astype(np.float64)
+    def margins(self, streams: Ints, compact: Singles) -> Floats:
+        return _margins(self.planes, streams, compact)
 
-    def remap(self, matrix: Floats, shift: Floats) -> None:
-        """Carry the rings over to new compact features, old @ matrix + shift, and solve them again."""
-        filled = self._filled()
+    def remap(self, carry: Floats) -> None:
+        """Carry the rings over to new compact features, [old, 1] @ carry, and solve them again."""
+        filled, matrix, shift = self._filled(), carry[:-1], carry[-1]
         samples = np.zeros((*filled.shape, len(shift)), np.float32)
         samples[filled] = self.samples[filled] @ matrix.astype(np.float32) + shift
         self.samples, self.planes = samples, np.zeros((*self.planes.shape[:2], len(shift) + 1))
@@ -77,19 +74,21 @@ class Twins:
 
 
 @compiled
-def _distance(plane: Floats, sample: Floats | Singles) -> float:
-    distance = plane[-1]
-    for k in range(len(sample)):
-        distance += plane[k] * sample[k]
+def _distance(planes: Floats, c: int, samples: Singles, row: int) -> float:
+    distance = planes[c, samples.shape[1]]
+    for k in range(samples.shape[1]):
+        distance += planes[c, k] * samples[row, k]
     return float(distance)
 
 
 @compiled
-def _margins(planes: Floats, streams: Ints, compact: Floats, margins: Singles) -> None:
+def _margins(planes: Floats, streams: Ints, compact: Singles) -> Floats:
+    margins = np.zeros((len(streams), planes.shape[1]))
     for item, stream in enumerate(streams):
         if stream >= 0:
             for c in range(planes.shape[1]):
-                margins[item, c] = min(max(_distance(planes[stream, c], compact[item]), -CLIP), CLIP)
+                margins[item, c] = _distance(planes[stream], c, compact, item)
+    return margins
 
 
 @compiled
@@ -97,9 +96,8 @@ def _run(
     rows: Ints,
     streams: Ints,
     labels: Ints,
-    compact: Floats,
+    compact: Singles,
     inputs: Singles,
-    column: int,
     samples: Singles,
     ring_labels: Ints,
     weights: Floats,
@@ -113,8 +111,13 @@ def _run(
         if stream < 0:
             continue
         if label < 0:
-            for c in range(planes.shape[1]):
-                inputs[rows[item], c, column] = min(max(_distance(planes[stream, c], compact[item]), -CLIP), CLIP)
+            classes, own = planes.shape[1], planes[stream]
+            for c in range(classes):
+                margin = min(max(_distance(own, c, compact, item), -CLIP), CLIP)
+                if classes > 2:
+                    inputs[rows[item], c, TWIN] = margin
+                else:
+                    inputs[rows[item], 0, TWIN] += (c - 0.5) * margin
             continue
         place = counts[stream] % RING
         for k in range(compact.shape[1]):
@@ -148,7 +151,7 @@ def _update(samples: Singles, labels: Ints, weights: Floats, in_problem: Mask, c
         # Without a plane there is nothing to judge rows by, so all are new and all are admitted.
         unjudged = not plane.any()
         for i, place in enumerate(own):
-            distances[i] = _distance(plane, samples[place])
+            distances[i] = _distance(planes, c, samples, place)
             is_new[i] = unjudged or (count - 1 - place) % RING < LABELS_PER_UPDATE
         keep_within, admit_within = automatic_thresholds(distances, is_new, kept)
         admissions += select_rows(distances, own_weights, is_new, kept, keep_within, admit_within, NU)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, State, grown
-from driftchain.models.learner import SLOW_MARGIN, Learner, Turn
+from driftchain.models.learner import Learner, by_class
+from driftchain.models.turn import SLOW_MARGIN, Turn
 from driftchain.service.baselines import Baselines
 from driftchain.service.classes import Classes
 from driftchain.service.engine_config import EngineConfig
@@ -71,12 +72,15 @@ class Engine:
         self.classes = self._classes.spellings
         self.names = Names(self._streams.names, self._columns.names, self._columns.is_text, self.classes)
         self.monitor = Monitor(self.names, state.get("monitor"))
+        if self._learner.classes and state["features"] != config.features:
+            self._rebuild()
 
     def state(self) -> State:
         """Plain lists, dicts and arrays. They may be views, so save them before the engine runs again."""
         join, waiting_rows = self._join.state()
         return {
             "format": STATE_FORMAT,
+            "features": self.config.features,
             "step": self.step,
             "counts": self.counts,
             "records": self._records,
@@ -218,7 +222,7 @@ class Engine:
         rows, streams, labels = rows[learns], streams[learns], labels[learns]
         self._buffer.add(Samples(served.cells[rows], streams, labels))
         self.counts["labels_late"] += int(np.count_nonzero(served.steps[rows] < self.step))
-        margins = served.inputs[rows, :classes, SLOW_MARGIN].astype(np.float64)
+        margins = by_class(served.inputs[rows, :, SLOW_MARGIN], classes)
         majority, repeat_last = served.baselines[rows].T.copy()
         probabilities = served.probabilities[rows, :classes]
         return Scored(streams, clocks[learns], labels, probabilities, margins, majority, repeat_last)
@@ -258,8 +262,10 @@ class Engine:
         if len(columns):
             self.counts["columns_retired"] += len(columns)
             self._served.cells[:, columns] = np.nan
-            for holder in self._buffer, self._learner, self.monitor:
-                holder.retire_columns(columns)
+            self._buffer.retire_columns(columns)
+            self.monitor.retire_columns(columns)
+            if self._learner.uses_columns(columns):
+                self._rebuild()
 
     def _joined(self, parts: list[Output]) -> Output:
         classes, none = len(self.classes), np.zeros(0, np.int64)

@@ -25,7 +25,7 @@ class EngineConfig(BaseModel):
     unlabelled_as: Label | None = Field(
         None, description="The class of an event whose wait ends without a label. Needs `label_wait`."
     )
-    max_waiting: int = Field(200_000, ge=1, description="Events that may wait for a label at once.")
+    max_waiting: int = Field(100_000, ge=1, description="Events that may wait for a label at once.")
     max_streams: int = Field(20_000, ge=1, description="Streams with a twin of their own; idle ones retire.")
     max_classes: int = Field(64, ge=2, le=256, description="A label of one class more is rejected.")
     max_columns: int = Field(1024, ge=1, le=8192, description="Columns that the model reads; idle ones retire.")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftchain.models.arrays import Ints, State, grown, room_for
-from driftchain.models.learner import INPUTS
+from driftchain.models.turn import INPUTS, outputs_for
 
 
 class ServedRows:
@@ -29,8 +29,8 @@ class ServedRows:
         self.streams, self.steps = grown(self.streams, rows), grown(self.steps, rows)
         self.known, self.baselines = grown(self.known, rows), grown(self.baselines, rows)
         self.probabilities = grown(self.probabilities, rows, classes)
-        self.inputs = grown(self.inputs, rows, classes)
+        self.inputs = grown(self.inputs, rows, outputs_for(classes))
 
     @staticmethod
     def row_bytes(columns: int, classes: int) -> int:
-        return 8 * columns + (8 + 4 * INPUTS) * classes + 40
+        return 8 * columns + 8 * classes + 4 * INPUTS * outputs_for(classes) + 40

@@ -1,0 +1,43 @@
+"""Running means of the labels and of the slow chain's residuals, for each stream and for the whole model."""
+
+import numpy as np
+
+from driftchain.models.arrays import Floats, Ints, Singles, compiled, grown
+from driftchain.models.turn import RECENT, Turn, sign_for
+
+# In labels: of residuals twice by stream and once for the model, then of labels in the same way.
+HALF_LIVES = (2.0, 30.0, 30.0, 1.0, 30.0, 10.0)
+
+
+class Recent:
+    def __init__(self, means: Floats) -> None:
+        """Row 0 is the model's, and row 1 + slot a stream's; each is outputs by means."""
+        self.means = means
+
+    @classmethod
+    def fresh(cls, outputs: int) -> "Recent":
+        return cls(np.zeros((1, outputs, len(HALF_LIVES))))
+
+    def run(self, turn: Turn, margins: Singles, streams: int) -> None:
+        self.means = grown(self.means, 1 + streams)
+        _run(turn.rows, turn.streams, turn.labels, margins, turn.inputs, self.means)
+
+    def retire_streams(self, slots: Ints) -> None:
+        self.means[1 + slots[1 + slots < len(self.means)]] = 0
+
+
+@compiled
+def _run(rows: Ints, streams: Ints, labels: Ints, margins: Singles, inputs: Singles, means: Floats) -> None:
+    rates, outputs = 1 - 0.5 ** (1 / np.array(HALF_LIVES)), means.shape[1]
+    for item, label in enumerate(labels):
+        for c in range(outputs):
+            sign = sign_for(label, c, outputs)
+            residual = sign - margins[item, c] if sign * margins[item, c] < 1 else 0.0
+            for k in range(len(rates)):
+                owner = 0 if k % 3 == 2 else 1 + streams[item]
+                if owner == 0 and k % 3 != 2:
+                    continue
+                if label < 0:
+                    inputs[rows[item], c, RECENT + k] = means[owner, c, k]
+                else:
+                    means[owner, c, k] += rates[k] * ((residual if k < 3 else sign) - means[owner, c, k])
