@@ -35,9 +35,13 @@ class BrokerUnavailable(Exception):
     """This machine cannot run a broker."""
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "driftchain"
+
+
 def kafka_jars() -> Path:
     """The folder of Kafka's jars in the user's cache, fetched if it is not there."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "driftchain"
+    cache = cache_folder()
     jars = cache / f"kafka-{KAFKA_VERSION}"
     for needed in ("java",) if jars.is_dir() else ("java", "mvn"):
         if not shutil.which(needed):

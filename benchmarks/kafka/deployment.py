@@ -12,6 +12,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -110,8 +111,8 @@ class Deployment:
         self.prefix = f"t{secrets.token_hex(4)}"
         self._kafka = {"bootstrap_servers": address, "prefix": self.prefix, **kafka}
         self.processes: list[Process] = []
+        self.cluster: Cluster | None = None
         self.configure(models or {"m": {}})
-        self.cluster = Cluster(self.settings.kafka)
 
     def configure(self, models: dict[str, dict[str, Any]], **kafka: object) -> None:
         tables = {f"models.{name}": {"topics": [self.input(name)], **model} for name, model in models.items()}
@@ -120,12 +121,18 @@ class Deployment:
             lines += [f"[{table}]", *(f"{key} = {json.dumps(value)}" for key, value in entries.items())]
         self.config.write_text("\n".join(lines))
         self.settings: Settings = load_settings(self.config)
+        if self.cluster:
+            self.cluster.close()
+        self.cluster = Cluster(self.settings.kafka)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         for process in self.processes:
+            if error and process.popen.poll() is None:
+                lines = [line for line in process.lines if not line.get("logger", "").startswith("kafka")]
+                error.add_note("\n".join(["A replica's last lines:", *map(str, lines[-10:])]))
             process.stop(signal.SIGKILL)
         self.cluster.close()
         self._folder.cleanup()
@@ -148,10 +155,35 @@ class Deployment:
 
     def send(self, values: Iterable[object], model: str = "m", partition: int = 0) -> None:
         """Bytes go as they are, and anything else as JSON."""
-        if not self.cluster.topics([self.input(model)]):
+        self._write(values, self._created(model, partition))
+
+    @contextlib.contextmanager
+    def feeding(self, take: Callable[[], list[Any]], every: float, model: str = "m") -> Iterator[None]:
+        """Send what `take` returns, again and again, for the length of the `with`."""
+        done, flowing = threading.Event(), threading.Event()
+
+        def flow() -> Iterator[object]:
+            while not done.wait(every):
+                yield from take()
+                flowing.set()
+
+        with ThreadPoolExecutor() as pool:
+            feeder = pool.submit(self._write, flow(), self._created(model, 0))
+            try:
+                until(lambda: flowing.is_set() or feeder.done(), "input to flow", every=0.01)
+                yield
+            finally:
+                done.set()
+            feeder.result()
+
+    def _created(self, model: str, partition: int) -> Partition:
+        if not until(lambda: [self.cluster.topics([self.input(model)])], "the broker")[0]:
             self.cluster.create_topic(self.input(model), 1)
+        return Partition(self.input(model), partition)
+
+    def _write(self, values: Iterable[object], partition: Partition) -> None:
         messages = ((None, value if isinstance(value, bytes) else json.dumps(value).encode()) for value in values)
-        write_all(self.settings.kafka, [Partition(self.input(model), partition)], messages)
+        write_all(self.settings.kafka, [partition], messages)
 
     def records(self, topic: str) -> Iterator[Record]:
         """All that is committed to a topic, partition by partition."""
@@ -176,8 +208,4 @@ class Deployment:
         return sum(abs(end - done.get(partition, 0)) for partition, end in ends.items())
 
     def await_answers(self, model: str = "m", seconds: float = 120) -> None:
-        try:
-            until(lambda: self.lag(model) == 0, f"{model} to process its input", seconds, every=0.1)
-        except TimeoutError as error:
-            error.add_note("\n".join(str(line) for process in self.processes for line in process.lines[-8:]))
-            raise
+        until(lambda: self.lag(model) == 0, f"{model} to process its input", seconds, every=0.1)

@@ -13,7 +13,6 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.kafka.deployment import Deployment, Process, local_broker, until
@@ -105,22 +104,8 @@ class Storm:
         owner.popen.send_signal(signal.SIGCONT)
         until(lambda: not owner.running() or not successor.running(), "one of two owners to stand down")
 
-    @contextlib.contextmanager
-    def _feeding(self) -> Iterator[None]:
-        done = threading.Event()
-
-        def flow() -> Iterator[Any]:
-            while not done.wait(0.02):
-                yield from self.traffic.take(40)
-
-        feeder = threading.Thread(target=self._deployment.send, args=(flow(),))
-        feeder.start()
-        try:
-            time.sleep(0.1)
-            yield
-        finally:
-            done.set()
-            feeder.join()
+    def _feeding(self) -> contextlib.AbstractContextManager[None]:
+        return self._deployment.feeding(lambda: self.traffic.take(40), every=0.02)
 
     def settle(self) -> None:
         self._owner()

@@ -5,14 +5,18 @@ import logging
 import signal
 import sys
 import time
+from collections.abc import Callable
 
 from threadpoolctl import threadpool_limits
 
 from driftchain.service.config import Settings
+from driftchain.service.engine import Engine
+from driftchain.service.engine_config import EngineConfig
 from driftchain.service.logs import configure_logging
 from driftchain.service.metrics_server import MetricsServer
 from driftchain.service.replica import Replica
 from driftchain.streams.errors import UserError
+from driftchain.streams.event import Event
 
 log = logging.getLogger(__name__)
 
@@ -22,17 +26,18 @@ def run(settings: Settings) -> None:
         if not model.topics:
             raise UserError(f"the model {name} has no topic to read; give --topic, or list its topics in the config")
     configure_logging(settings.log_level, settings.log_format)
-    _tune_interpreter()
-    signals: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda received, _: signals.append(received))
-
+    # Until there is something to hand over, a signal just ends the process.
+    _on_stop_signal(lambda _: sys.exit(0))
     replica = Replica(settings.kafka, settings.models)
     statuses = [owner.status for owner in replica.owners.values()]
     with MetricsServer(
         statuses, settings.metrics_host, settings.metrics_port, healthy=replica.unhealthy, ready=replica.unready
     ) as metrics:
         log.info("starting", extra={"models": list(settings.models), "metrics_port": metrics.port})
+        _warm_up()
+        _tune_interpreter()
+        signals: list[int] = []
+        _on_stop_signal(signals.append)
         replica.start()
         while not (fault := replica.fault()) and not signals:
             time.sleep(0.1)
@@ -42,6 +47,17 @@ def run(settings: Settings) -> None:
         raise UserError(fault)
 
 
+def _on_stop_signal(act: Callable[[int], None]) -> None:
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda received, _: act(received))
+
+
+def _warm_up() -> None:
+    """Load or compile the numerics now, and not in the middle of a failover."""
+    events = [Event(n, f"s{n % 2}", float(n), {"x": float(n % 7), "c": "ab"[n % 2]}, n % 7 > 2) for n in range(320)]
+    Engine(EngineConfig.model_validate({"step": 64})).process(events)
+
+
 def _tune_interpreter() -> None:
     # The matrices are small, and BLAS's idle threads spin.
     threadpool_limits(1)
@@ -49,4 +65,3 @@ def _tune_interpreter() -> None:
     sys.setswitchinterval(0.001)
     # A full collection would walk every imported module in the middle of a batch.
     gc.freeze()
-    gc.set_threshold(100_000, 20, 20)

@@ -1,6 +1,6 @@
 """Opens kafka-python's clients, and turns their failures into two kinds: try again, or tell the user.
 
-Only this module and `cluster`, `reader`, `producer` and `ownership` know the client.
+Only this module and `cluster`, `reader`, `producer`, `record_batches` and `ownership` know the client.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from driftchain.streams.kafka.settings import KafkaSettings
 
 CONNECT_SECONDS = 10
 REQUEST_SECONDS = 20
+_LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 
 
 class BrokerError(Exception):
@@ -33,7 +34,7 @@ def trying_to(task: str) -> Iterator[None]:
         name = type(cause).__name__
         if isinstance(cause, errors.AuthorizationError):
             raise UserError(f"Kafka's ACLs do not let this user {task} ({name}); see docs/operations.md") from error
-        if isinstance(cause, errors.SaslAuthenticationFailedError | errors.UnsupportedSaslMechanismError):
+        if isinstance(cause, _LOGIN_ERRORS):
             raise UserError("Kafka refused the login; check sasl_mechanism, sasl_username and sasl_password") from error
         if isinstance(cause, errors.InvalidSessionTimeoutError):
             raise UserError("session_timeout is outside the broker's group.min/max.session.timeout.ms") from error
@@ -44,10 +45,12 @@ def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options
     networks = []
 
     def network(**config: object) -> Any:
-        networks.append(KafkaNetClient(**config))
+        networks.append(opened := KafkaNetClient(**config))
         # The client takes allow_auto_create_topics but does not pass it on.
-        networks[0].cluster.config["allow_auto_create_topics"] = False
-        return networks[0]
+        opened.cluster.config["allow_auto_create_topics"] = False
+        _fail_on_refused_login(opened._manager)
+        _receive_in_bulk(opened._manager)
+        return opened
 
     common = {
         "bootstrap_servers": settings.bootstrap_servers.split(","),
@@ -72,6 +75,44 @@ def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options
             for opened in networks:
                 opened.close()
             raise
+
+
+def _fail_on_refused_login(manager: Any) -> None:
+    """Left alone, a starting client would try a wrong password again and again, and then report a timeout."""
+    get_connection = manager.get_connection
+    failures: list[Exception] = []
+
+    def get_watched_connection(*arguments: object, **options: object) -> Any:
+        if manager.bootstrapped:
+            return get_connection(*arguments, **options)
+        if failures and isinstance(failures[-1], _LOGIN_ERRORS):
+            raise failures[-1]
+        connection = get_connection(*arguments, **options)
+        connection.init_future.add_errback(failures.append)
+        return connection
+
+    manager.get_connection = get_watched_connection
+
+
+def _receive_in_bulk(manager: Any) -> None:
+    """The client reads 4 KiB at a time, and after each read it must win the interpreter back from a busy model."""
+    build_transport = manager._build_transport
+
+    async def build(*arguments: object, **options: object) -> Any:
+        transport = await build_transport(*arguments, **options)
+        receive_or_fail = transport._sock_recv
+
+        def receive() -> Any:
+            parts = []
+            with contextlib.suppress(OSError):
+                while part := transport._sock.recv(1 << 20):
+                    parts.append(part)
+            return (b"".join(parts), None) if parts else receive_or_fail()
+
+        transport._sock_recv = receive
+        return transport
+
+    manager._build_transport = build
 
 
 def knock(settings: KafkaSettings) -> None:

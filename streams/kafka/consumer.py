@@ -32,6 +32,7 @@ class Consumer:
         self._positions = copy.deepcopy(positions) | added
         self._moved = bool(added)
         self._gaps: list[Gap] = []
+        self._rewind: dict[Partition, int] = {}
         self._topics: dict[str, Topic] | None = None
         self._reader: Reader | None = None
         self._merge = Merge()
@@ -54,8 +55,7 @@ class Consumer:
                 self._fill(wait)
             except OffsetsGone as gone:
                 self.close()
-                for partition, offset in gone.rewind.items():
-                    self._jump(partition, offset, f"the log was cut back to offset {offset} after it had been read")
+                self._rewind = dict(gone.rewind)
             except BrokerError as error:
                 self.close()
                 self.waiting_for = f"the broker: {error}"
@@ -128,7 +128,8 @@ class Consumer:
             self._moved |= position.id != topic.id or len(position.offsets) != len(topic.partitions)
             position.id = topic.id
         for partition in partitions:
-            first, end = firsts[partition], ends[partition]
+            first = firsts[partition]
+            end = max(first, self._rewind.pop(partition, ends[partition]))
             offset = self._positions[partition.topic].offsets.setdefault(partition.partition, first)
             if offset < first:
                 self._jump(partition, first, f"offsets {offset} to {first - 1} were deleted before they were read")

@@ -3,14 +3,16 @@
 import contextlib
 import time
 from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
 
 from kafka import KafkaConsumer, TopicPartition, errors
 
 from driftchain.streams.kafka.connection import REQUEST_SECONDS, BrokerError, connect, trying_to
+from driftchain.streams.kafka.record_batches import WholeBatches
 from driftchain.streams.kafka.settings import KafkaSettings
 from driftchain.streams.records import Partition, Record
 
-FETCH_BYTES = 4 << 20
+FETCH_BYTES = 6 << 20
 
 
 class OffsetsGone(BrokerError):
@@ -38,6 +40,7 @@ class Reader:
             max_partition_fetch_bytes=max(FETCH_BYTES // len(offsets), 256 << 10),
             max_poll_records=1 << 30,
         )
+        self._consumer._fetcher.PartitionRecords = WholeBatches
         self._consumer.assign(list(self._partitions.values()))
         for partition, offset in offsets.items():
             self._consumer.seek(self._partitions[partition], offset)
@@ -56,8 +59,12 @@ class Reader:
             except errors.LogTruncationError as error:
                 rewind = {Partition(*cut): at.offset for cut, at in error.divergent_offsets.items() if at}
                 raise OffsetsGone(rewind) from None
-        # The client's own records have every field of Record.
-        return {Partition(*partition): records for partition, records in fetched.items()}
+            # Fetch ahead only in a backlog. Otherwise the next poll would get just the first record to arrive.
+            if fetched and any(
+                end > at for end, at in zip(self.ends().values(), self.positions().values(), strict=True)
+            ):
+                self._consumer._fetcher.send_fetches()
+        return {Partition(*p): list(chain.from_iterable(batch.value for batch in held)) for p, held in fetched.items()}
 
     def positions(self) -> dict[Partition, int]:
         """The next offsets to fetch, past any transaction markers and aborted records."""

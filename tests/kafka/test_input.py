@@ -149,7 +149,7 @@ def test_a_backlog_is_merged_by_record_time_across_many_fetches(deployment, brok
     with KafkaProducer(bootstrap_servers=broker) as producer:
         for n in range(count):
             # The first partition is several fetches long, and the last stays empty.
-            value = events([n])[0] + b" " * (20_000 if n % 3 == 0 else 0)
+            value = events([n])[0] + b" " * (40_000 if n % 3 == 0 else 0)
             producer.send(topic, value, partition=n % 3, timestamp_ms=start + n)
     with Run(deployment) as run:
         run.catch_up()
@@ -193,7 +193,7 @@ def test_sending_creates_the_topic_and_sampling_takes_the_newest(deployment):
         sample_records(settings, topic, 5)
     assert send_records(settings, topic, [(None, value) for value in events(range(50))]) == 50
     assert [record.value for record in sample_records(settings, topic, 5)] == events(range(45, 50))
-    with pytest.raises(UserError, match=r"record 1 is larger than max\.message\.bytes"):
+    with pytest.raises(UserError, match=r"max\.message\.bytes of the topic .* is too low"):
         send_records(settings, topic, [(None, b" " * 2_000_000)])
     with pytest.raises(UserError, match="cannot name a topic"):
         send_records(settings, "two words", [])

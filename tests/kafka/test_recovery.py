@@ -80,8 +80,8 @@ def test_a_crash_between_the_transactions_of_a_snapshot(deploy, traffic, monkeyp
         run.until(lambda: not run.checkpoints.busy)
     deployment.configure({"m": {"idle_ticks": False}}, snapshot_after="1ms")
     with Run(deployment) as run:
-        run.feed(traffic.take(100))
-        assert run.checkpoints.busy
+        deployment.send(traffic.take(100))
+        run.until(lambda: run.checkpoints.busy)
     deployment.configure({"m": {"idle_ticks": False}})
     assert not carries_on(deploy, deployment, traffic).status.errors
 
@@ -198,12 +198,19 @@ def test_the_journal_replays_under_its_own_config_before_a_changed_one_applies(s
     audit(stored, traffic)
 
 
-def test_a_config_that_the_state_cannot_follow_says_so_and_harms_nothing(deploy, stored, traffic):
-    stored.configure({"m": {"idle_ticks": False, "max_columns": 1}})
-    with pytest.raises(UserError, match="max_columns"):
-        Run(stored)
-    stored.configure({"m": {"idle_ticks": False}})
-    carries_on(deploy, stored, traffic)
+def test_any_changed_setting_carries_on_or_names_itself_and_harms_nothing(stored, traffic):
+    changes = {"features": "linear", "max_columns": 1, "max_streams": 2, "max_classes": 2, "label_wait": "30d"}
+    for name, value in changes.items():
+        for settings in {name: value}, {}:
+            stored.configure({"m": {"idle_ticks": False, **settings}})
+            try:
+                run = Run(stored)
+            except UserError as error:
+                assert name in str(error)
+                break
+            with run:
+                run.feed(traffic.take(100))
+    audit(stored, traffic)
 
 
 def test_an_idle_tick_closes_the_step_once_and_is_replayed(deploy):

@@ -1,0 +1,42 @@
+"""The peer: Quix Streams, exactly once, with a River model that predicts each event and then learns it.
+
+Its model lives only in memory, so unlike ours it pays nothing to survive a crash.
+"""
+
+import sys
+
+from quixstreams import Application
+from river import forest, linear_model, preprocessing
+
+address, source, group, learner, state_folder = sys.argv[1:]
+if learner == "forest":
+    model = forest.ARFClassifier(n_models=10, seed=0)
+else:
+    model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+
+
+def answer(event):
+    cells = {name: cell for name, cell in event["features"].items() if cell is not None} | {"stream": event["stream"]}
+    if learner != "forest":  # the forest splits on text as it is
+        cells = dict((f"{name}={cell}", 1.0) if type(cell) is str else (name, cell) for name, cell in cells.items())
+    probabilities = model.predict_proba_one(cells)
+    model.learn_one(cells, str(event["label"]) == "1")
+    return {
+        "id": event["id"],
+        "stream": event["stream"],
+        "time": event["time"],
+        "prediction": max(probabilities, key=probabilities.get, default=None),
+        "probabilities": {str(int(label)): float(p) for label, p in probabilities.items()},
+    }
+
+
+app = Application(
+    address,
+    consumer_group=group,
+    auto_offset_reset="earliest",
+    processing_guarantee="exactly-once",
+    state_dir=state_folder,
+    loglevel="WARNING",
+)
+app.dataframe(app.topic(source)).apply(answer).to_topic(app.topic(f"{group}.predictions"))
+app.run()
