@@ -16,6 +16,7 @@ _ENOUGH_VALUES: Final = 30
 _ENOUGH_CHANGES: Final = 15
 _LEAK_RATIO: Final = 0.1
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|number|no))$|[a-z](Id|ID)$")
+_WITH_UNIT = re.compile(r"-?\d[\d.,]*\s?([^\d\s.,]{1,6})")
 _CODE_NAME = re.compile(r"(^|[\W_])(zip|zipcode|postcode|mcc|code|type|category|sku)$", re.IGNORECASE)
 
 
@@ -47,6 +48,9 @@ def field_warning(name: str, values: Sequence[Cell]) -> str | None:
         return "looks like a time but is read as a category; set it as time, or ignore it"
     if numbers and not texts and all(1e9 < number < 4e9 or 1e12 < number < 4e12 for number in numbers):
         return "looks like a time or an id but is read as an amount; set it as one, or ignore it"
+    units = {parts[1] if (parts := _WITH_UNIT.fullmatch(text)) else None for text in set(texts)}
+    if len(units) == 1 and None not in units and len(set(texts)) > 10:
+        return f"holds amounts with a unit, such as {excerpt(texts[0])}, which are read as categories; drop the unit"
     if len(values) < _ENOUGH_VALUES:
         return None
     is_whole = not texts and all(number == int(number) for number in set(numbers))

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import sys
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -118,9 +119,12 @@ class EventFile:
 
     def _check_text(self, numbered: tuple[int, str]) -> str:
         number, line = numbered
-        if not line.isascii() and re.search("[\udc80-\udcff]", line):
+        if line.isascii():
+            return line
+        if re.search("[\udc80-\udcff]", line):
             raise Refused("bad_row", f"line {number}: {self._wrong_encoding()}")
-        return line
+        # An accent may be typed as a character of its own, which would split one stream or class in two.
+        return unicodedata.normalize("NFC", line)
 
     def _wrong_encoding(self) -> str:
         return (

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from driftchain.streams.cells import read_cell
@@ -17,17 +17,39 @@ _DELIMITERS: Final = "\t;|,"
 _QUOTED = re.compile(r'"[^"]*"')
 
 
-def find_header(lines: Sequence[str], config: TopicConfig) -> int:
-    """The first line that is about as wide as the table. Of such lines, one that names a mapped column wins."""
-    wanted = {fold_name(config.path(role)) for role in ROLES} - {""}
-    cells = [[cell.strip(' "\r\n') for cell in re.split(f"[{_DELIMITERS}]", line)] for line in lines]
-    filled = [sum(map(bool, row)) for row in cells]
-    named = [len(wanted.intersection(map(fold_name, row))) for row in cells]
-    if max(named) > 0:
-        return max(range(len(lines)), key=lambda line: (named[line], filled[line]))
-    # Decimal commas can double a row's count.
-    least = max(min(2, max(filled)), sorted(filled)[len(filled) // 2] / 2)
-    return next(line for line, count in enumerate(filled) if count >= least)
+def find_header(lines: Sequence[str], config: TopicConfig) -> tuple[int, str]:
+    """How many lines stand above the header, and the header itself.
+
+    It is the line that names the most mapped columns, or else the first of the widest. A line with numbers in it is
+    taken for a row of values, unless it is clearly wider than all above it.
+    """
+    wanted = _wanted_names(config)
+    best, widest = (-1, -1, 0, ""), -2
+    for above, line in _whole_lines(lines):
+        masked = _QUOTED.sub(lambda quoted: re.sub(f'[{_DELIMITERS}"]', " ", quoted[0]), line)
+        cells = [cell.strip() for cell in re.split(f"[{_DELIMITERS}]", masked)]
+        width = max(sum(bool(cell.strip()) for cell in masked.split(delimiter)) for delimiter in _DELIMITERS)
+        width += width > 1 and not cells[0]  # an index column has no name
+        named = len(wanted.intersection(map(fold_name, cells)))
+        is_candidate = width > widest + (not named) or not any(re.match(r"-?\d", cell) for cell in cells)
+        if is_candidate and (named, width) > best[:2]:
+            best = named, width, above, line
+        widest = max(widest, width) if width else widest
+    return best[2:]
+
+
+def _whole_lines(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """A spreadsheet keeps the line breaks of a wrapped name, inside quotes."""
+    start = 0
+    for end in range(1, len(lines) + 1):
+        text = "".join(lines[start:end])
+        if end == len(lines) or not re.search(f'(^|[{_DELIMITERS}])"[^"]*\\Z', _QUOTED.sub("x", text)):
+            yield start, text
+            start = end
+
+
+def _wanted_names(config: TopicConfig) -> set[str]:
+    return {fold_name(config.path(role)) for role in ROLES} - {""}
 
 
 def sniff_delimiter(header: str) -> str:
@@ -45,7 +67,7 @@ def column_names(header: Sequence[str], rows: Sequence[Sequence[str]], config: T
     names = [" ".join(name.replace("\ufeff", "").split()) for name in header]
     names[0] = re.sub(r"^#\s*(?=\w)", "", names[0]) if fold_name(names[0].lstrip("# ")) in ROLES else names[0]
     names = ["" if re.fullmatch(r"Unnamed: \d+(\.\d+)?|\.\.\.1", name) else name for name in names]
-    wanted = {fold_name(config.path(role)) for role in ROLES} - {""}
+    wanted = _wanted_names(config)
     is_mapped = wanted.intersection(map(fold_name, names))
     if not is_mapped and any(re.fullmatch(r"-?\d+[.,]\d+|\d{4}-\d\d-\d\dT.*", name) for name in names):
         raise Refused("bad_row", "the first row holds values; add a header that names the columns")

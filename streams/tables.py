@@ -29,6 +29,7 @@ _BLOCK_CELLS: Final = 32_768
 _BLOCK_ROWS: Final = 2048
 _DATE_LOOK_AHEAD: Final = 32  # blocks
 _DECIMAL_SAMPLE: Final = 4000  # cells of each block
+_FILLER: Final = " \t\xa0-"
 _NULLS: Final = {"": "null", "NA": "null", "NaN": "null", "nan": "null"}
 _decode_numbers = msgspec.json.Decoder(list[float | None]).decode
 
@@ -40,8 +41,8 @@ class Table:
 
     def __init__(self, lines: Iterator[str], stream: str, config: TopicConfig, delimiter: str | None) -> None:
         head = list(islice(lines, HEAD_LINES))
-        self._skipped = find_header(head, config)
-        self._delimiter = delimiter or sniff_delimiter(head[self._skipped])
+        self._skipped, header = find_header(head, config)
+        self._delimiter = delimiter or sniff_delimiter(header)
         self._reader = csv.reader(
             chain(head[self._skipped :], lines), delimiter=self._delimiter, skipinitialspace=True, strict=True
         )
@@ -90,7 +91,7 @@ class Table:
 
     def _read_block(self, block: list[Row]) -> Iterator[tuple[int, Event | Refusal]]:
         # Files that were joined end to end repeat their header.
-        block = [(row, line) for row, line in block if row != self._header and any(map(str.strip, row))]
+        block = [(row, line) for row, line in block if row != self._header and not _is_blank(row)]
         if not block:
             return
         refusals = self._screen(block)
@@ -167,3 +168,8 @@ class Table:
                 if mark == ".," and ("," in text or self._delimiter == ";"):
                     reason = f"in {excerpt(text)} the mark may set off decimals or thousands; set decimal to . or ,"
                     raise Refused("bad_row", reason)
+
+
+def _is_blank(row: list[str]) -> bool:
+    """Empty, or a rule of dashes."""
+    return not row or not (row[0].strip(_FILLER) or "".join(row).strip(_FILLER))

@@ -88,7 +88,7 @@ def test_a_topic_for_each_sensor(load_example, records):
         pairs = [(answers[f"{topic}:{r.partition}:{r.offset}"], json.loads(r.value)) for r in deployment.records(topic)]
         assert {answer["stream"] for answer, _ in pairs} == {topic}
         assert min(answer["time"] for answer, _ in pairs) == "2026-03-01T00:00:00Z"
-        assert np.mean([answer["prediction"] is reading["overheats"] for answer, reading in pairs]) > 0.72
+        assert np.mean([answer["prediction"] is reading["overheats"] for answer, reading in pairs]) > 0.85
 
 
 def test_two_stores_with_the_same_order_ids(load_example, records):

@@ -48,6 +48,7 @@ SAVED_AS = {
     "clean": CLEAN,
     "gzip": gzip.compress(CLEAN.encode()),
     "bom": "\ufeff" + CLEAN,
+    "accent apart": CLEAN.replace("ü", "u\u0308"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.strip(),
@@ -63,6 +64,7 @@ SAVED_AS = {
     "header case": CLEAN.replace("stream,time,label", " Stream ,TIME,Label"),
     "empty rows": "\n\n" + CLEAN.replace("\n", "\n\n,,,,\n"),
     "title": "Sales by stream, time and card\nExported 2026-03-14,,,,\n\n" + CLEAN,
+    "dashes under the header": HEADER + "---,-,-,---,-\n" + "".join(ROWS),
     "comment header": "# " + CLEAN,
     "joined files": HEADER + ROWS[0] + "\ufeff" + HEADER + "".join(ROWS[1:]),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
@@ -119,6 +121,22 @@ def test_settings_settle_what_is_ambiguous(read):
 
 def test_the_order_of_day_and_month_is_found_far_down(read):
     assert read("time,x\n" + "01/03/2026,1\n" * 9000 + "13/03/2026,1\n")[0].time == DAY[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("Report for March, all stores\nshop;sum;churn\na;1,5;yes\nb;2,5;no\n", ["shop", "sum", "churn"]),
+        ("Sold by,us\nYear,2026\n\nshop,sum,churn\na,1,yes\nb,2,no\n", ["shop", "sum", "churn"]),
+        ("state,sum\nID,1.5\nOH,2.5\n", ["state", "sum"]),
+        (",state,kind\n0,ID,a\n1,OH,b\n", ["state", "kind"]),
+        ('12" pipes\n"sum,\nnet";x;label\n1;2;0\n1;2;0\n', ["sum, net", "x"]),
+        ("Title\n0,1,label\n0.5,0.5,1\n0.5,0.5,1\n", ["0", "1"]),
+        ("tags,label\na|b|c,yes\nd|e|f,no\n", ["tags"]),
+    ],
+)
+def test_the_header_is_told_from_titles_and_values(read, content, names):
+    assert [list(event.features) for event in read(content)] == [names, names]
 
 
 def test_named_columns(read):
