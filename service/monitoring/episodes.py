@@ -7,7 +7,8 @@ import numpy as np
 
 from driftchain.models.arrays import Ints, State, grown, room_for
 from driftchain.service.monitoring import error_tests as tests
-from driftchain.service.monitoring.error_tests import MODEL
+from driftchain.service.monitoring.chain_witness import new_record
+from driftchain.service.monitoring.error_tests import CHAIN, MODEL
 from driftchain.service.monitoring.quality import Outcomes
 from driftchain.service.monitoring.slow_rise import Block, SlowRise
 from driftchain.service.observations import Names, Scored
@@ -35,6 +36,7 @@ class Episodes:
             self._table, self._totals = np.zeros(1, tests.ROW), np.zeros(1, tests.TOTALS)
             self._recent = np.zeros(tests.RECENT_LABELS, tests.RECENT)
             self._totals["peak_height"] = 1
+        self._chain_record = np.array(state["chain_record"]) if state else new_record()
         self._slow_rise = SlowRise(state["slow_rise"] if state else None)
         self._open: dict[int, State] = {each["row"]: dict(each) for each in state["open"]} if state else {}
         self._unsent: list[Message] = list(state["unsent"]) if state else []
@@ -43,10 +45,12 @@ class Episodes:
 
     def see(self, scored: Scored, outcomes: Outcomes) -> list[Message]:
         self._table = grown(self._table, room_for(int(scored.streams.max()) + 2))
-        arrays = (scored.streams, scored.times, outcomes.wrong, outcomes.confidence, outcomes.loss)
-        tables = (self._table, self._totals, self._recent)
+        arrays = (
+            *(scored.streams, scored.times, outcomes.wrong, outcomes.confidence, outcomes.loss),
+            *(scored.labels, scored.margins, self._chain_record, self._table, self._totals, self._recent),
+        )
         messages, at = [], -1
-        while (at := tests.advance(at + 1, *arrays, *tables)) < len(scored.streams):
+        while (at := tests.advance(at + 1, *arrays)) < len(scored.streams):
             time = float(scored.times[at])
             messages += [message | {"time": time} for message in self._decide(int(scored.streams[at]) + 1, time)]
         return messages
@@ -75,6 +79,7 @@ class Episodes:
             "table": self._table.view(np.float64),
             "totals": self._totals.view(np.float64),
             "recent": self._recent.view(np.float64),
+            "chain_record": self._chain_record,
             "slow_rise": self._slow_rise.state(),
             "open": list(self._open.values()),
             "unsent": self._unsent,
@@ -95,23 +100,24 @@ class Episodes:
 
     def _check_errors(self, row: int) -> Message | None:
         track, totals = self._table[row], self._totals[0]
-        limits = [tests.threshold(totals, int(row != MODEL), test) for test in range(len(tests.SPOILED_SHARES))]
-        test = int(np.argmax(track["sum"] - limits))
-        if track["sum"][test] <= limits[test] or (blamed := self._blame(row, test)) is None:
+        scope = int(row != MODEL)
+        progress = [tests.progress(track, scope, totals, test) for test in range(len(tests.SPOILED_SHARES))]
+        test = int(np.argmax(progress))
+        if progress[test] <= 1 or (blamed := self._blame(row, test)) is None:
             return None
         evidence = {
-            "test": "cusum",
+            "test": "chain_cusum" if test == CHAIN else "cusum",
             "since": float(track["onset_time"][test]),
             "labels": int(track["run_labels"][test]),
             "accuracy": round(float(1 - track["run_errors"][test] / track["run_labels"][test]), 4),
             "accuracy_before": round(float(1 - track["calm_error"]), 4),
             "log_likelihood_ratio": round(float(track["sum"][test]), 1),
-            "threshold": round(limits[test], 1),
+            "threshold": round(tests.threshold(totals, scope, test), 1),
         }
         self._waited = 0
         self._restart_tests(row)
-        # A newcomer that the shared chain serves badly has not changed.
-        if blamed != MODEL and self._table["labels"][blamed] <= tests.MIN_LABELS[1]:
+        # A stream that the shared chain fits badly, or a newcomer that it serves badly, has not changed.
+        if blamed != MODEL and (test == CHAIN or self._table["labels"][blamed] <= tests.MIN_LABELS[1]):
             return None
         return self._begin(blamed, evidence, float(self._table["calm_loss"][blamed]))
 
@@ -125,7 +131,8 @@ class Episodes:
         if row == MODEL:
             weights = recent["log_ratio"][:, test] * (self._table["alarmed"][rows] == 0)
             suspect = int(np.argmax(np.bincount(rows, weights)))
-        others = recent["log_ratio"][rows != suspect].sum(axis=0).max()
+        of_others = recent["log_ratio"][rows != suspect].sum(axis=0)
+        others = of_others[CHAIN] if test == CHAIN else of_others[:CHAIN].max()
         too_many = len(self._open) >= min(MAX_STREAM_ALARMS, max(3, streams // 2))
         if suspect == MODEL or streams <= 1 or too_many or others > _OTHERS_AFFECTED:
             return MODEL
@@ -159,7 +166,7 @@ class Episodes:
         subject = {"scope": "model" if row == MODEL else "stream", "stream": stream, "episode": self._count}
         self._open[row] = {"row": row, "subject": subject, "loss_before": loss_before, "windows": 0, "loss": math.inf}
         self._restart_tests(row)
-        self._table["alarmed"][row] = 1
+        self._table["alarmed"][row], self._totals["alarms"] = 1, len(self._open)
         # What this change added to the other tests must not count towards a second alarm.
         cleared = slice(None) if row == MODEL else MODEL
         self._table["sum"][cleared] = self._table["peak"][cleared] = 0
@@ -191,6 +198,7 @@ class Episodes:
 
     def _end(self, row: int, outcome: str, **figures: float) -> Message:
         track, episode = self._table[row], self._open.pop(row)
+        self._totals["alarms"] = len(self._open)
         labels = episode["windows"] * tests.RECOVERY_WINDOW[row != MODEL] + int(track["window_labels"])
         track["alarmed"] = track["window_labels"] = track["window_loss"] = track["window_errors"] = 0
         for name in ("loss", "error", "excess"):

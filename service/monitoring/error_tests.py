@@ -9,6 +9,8 @@ and Page's CUSUM, sum ← max(0, sum + log ratio), runs for three values of s. W
 climb to h at most once in exp(h) labels. A label feeds one stream's tests only, so that bound holds for the whole
 model, however many streams share the labels. Fewer errors than promised only lower the sums.
 
+A fourth test, for the model alone, asks the same of the slow chain. It counts only if the served answers suffered too.
+
 Real errors come in bunches, which makes high peaks commoner than exp(−h). The mean height of past peaks measures by
 how much, and the threshold stretches to match.
 """
@@ -19,9 +21,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftchain.models.arrays import Floats, Ints, Mask, compiled
+from driftchain.service.monitoring.chain_witness import testify
 
 MODEL = 0  # the model's row in the table; a stream's row is its slot plus one
-SPOILED_SHARES = (0.12, 0.4, 0.8)
+SPOILED_SHARES = (0.12, 0.4, 0.8, 0.2)
+CHAIN = 3  # the last test; those before it are on the served answers
 THRESHOLD = (14.0, 16.0)  # for the model and for a stream, as in every pair here
 MIN_LABELS = (500, 50)
 RECOVERY_WINDOW = (256, 48)
@@ -30,6 +34,7 @@ RECENT_LABELS = 1024
 _MEMORY = (2000, 300)
 _LEAST_ERROR_CHANCE = 0.02  # so that no handful of wrong labels is enough
 _CALM = 3.0  # a peak counts from here
+_SUFFERED = 0.25  # of the way from there to the threshold
 _PEAK_MEMORY = 100
 _PRIOR_PEAKS = 8
 
@@ -42,7 +47,7 @@ _SCALARS = (
 )
 ROW = np.dtype([(name, "f8") for name in _SCALARS] + [(name, "f8", len(SPOILED_SHARES)) for name in _PER_SHARE])
 TOTALS = np.dtype(
-    [(name, "f8") for name in ("labels", "streams", "block_labels", "block_loss", "block_errors")]
+    [(name, "f8") for name in ("labels", "streams", "alarms", "suffered", "block_labels", "block_loss", "block_errors")]
     + [(name, "f8", (2, len(SPOILED_SHARES))) for name in ("peaks", "peak_height")]
 )
 RECENT = np.dtype([("row", "f8"), ("log_ratio", "f8", len(SPOILED_SHARES))])
@@ -57,6 +62,9 @@ def advance(
     wrong: Mask,
     confidence: Floats,
     loss: Floats,
+    labels: Ints,
+    margins: Floats,
+    chain_record: Floats,
     table: Records,
     all_totals: Records,
     recent: Records,
@@ -70,11 +78,14 @@ def advance(
         stream = table[row]
         promised = 1 - confidence[at]
         usual_excess = max(_habit(model, 0), _habit(stream, 1) if row != MODEL else 0.0)
-        chance = min(max(promised + usual_excess, _LEAST_ERROR_CHANCE), 1.0)
+        # During an episode the chain's record must catch up, or its staleness would look like a second change.
+        chain_wrong, chain_chance = testify(margins[at], labels[at], chain_record, totals["alarms"] > 0)
         entry = recent[int(totals["labels"]) % RECENT_LABELS]
         entry["row"] = row
         for test, share in enumerate(SPOILED_SHARES):
-            entry["log_ratio"][test] = np.log(1 + share * (1 - chance) / chance if wrong[at] else 1 - share)
+            erred, chance = (chain_wrong, chain_chance) if test == CHAIN else (wrong[at], promised + usual_excess)
+            chance = min(max(chance, _LEAST_ERROR_CHANCE), 1.0)
+            entry["log_ratio"][test] = np.log(1 + share * (1 - chance) / chance if erred else 1 - share)
         totals["streams"] += row != MODEL and stream["labels"] == 0
         # An alarmed stream is already accounted for, and must not raise the model's alarm as well.
         counts_for_model = row == MODEL or not stream["alarmed"]
@@ -111,6 +122,14 @@ def threshold(totals: Any, scope: int, test: int) -> float:
 
 
 @compiled
+def progress(track: Any, scope: int, totals: Any, test: int) -> float:
+    """0 at the calm level, and over 1 where the test calls for an alarm."""
+    if test == CHAIN and totals["suffered"] < _SUFFERED:
+        return 0.0
+    return float((track["sum"][test] - _CALM) / (threshold(totals, scope, test) - _CALM))
+
+
+@compiled
 def _habit(track: Any, scope: int) -> float:
     """The share of errors beyond the promise that is usual here, and so no sign of a change."""
     noise = 0.4 / np.sqrt(1 + min(track["labels"], 2 * _MEMORY[scope]))
@@ -123,18 +142,20 @@ def _habit(track: Any, scope: int) -> float:
 @compiled
 def _accumulate(track: Any, scope: int, totals: Any, log_ratios: Floats, wrong: bool, time: float) -> bool:
     crossed = False
-    for test, log_ratio in enumerate(log_ratios):
+    for test in range(CHAIN if scope else CHAIN + 1):
         if track["sum"][test] == 0:
             track["onset"][test], track["onset_time"][test] = totals["labels"], time
             track["run_labels"][test] = track["run_errors"][test] = 0
-        track["sum"][test] = max(0.0, track["sum"][test] + log_ratio)
+        track["sum"][test] = max(0.0, track["sum"][test] + log_ratios[test])
         track["peak"][test] = max(track["peak"][test], track["sum"][test])
         track["run_labels"][test] += 1
         track["run_errors"][test] += wrong
-        if track["sum"][test] == 0:
+        if track["sum"][test] == 0 or (test == CHAIN and track["run_labels"][test] > RECENT_LABELS):
             end_climb(track, scope, totals, test)
-        elif track["sum"][test] > THRESHOLD[scope]:
-            crossed |= track["sum"][test] > threshold(totals, scope, test)
+        elif track["sum"][test] > _CALM:
+            if scope == 0 and test != CHAIN:
+                totals["suffered"] = max(totals["suffered"], progress(track, scope, totals, test))
+            crossed |= progress(track, scope, totals, test) > 1
     return crossed
 
 
@@ -148,6 +169,8 @@ def end_climb(track: Any, scope: int, totals: Any, test: int) -> None:
         weight = 1 / min(totals["peaks"][scope, test] + _PRIOR_PEAKS, _PEAK_MEMORY)
         totals["peak_height"][scope, test] += weight * (height - totals["peak_height"][scope, test])
     track["sum"][test] = track["peak"][test] = 0
+    if scope == 0 and test == CHAIN:
+        totals["suffered"] = 0
 
 
 @compiled
@@ -156,5 +179,5 @@ def _remember(track: Any, scope: int, loss: float, wrong: bool, promised: float)
     track["loss"] += weight * (loss - track["loss"])
     track["error"] += weight * (wrong - track["error"])
     track["excess"] += weight * (wrong - promised - track["excess"])
-    if track["sum"].max() < _CALM:
+    if track["sum"][:CHAIN].max() < _CALM:
         track["calm_loss"], track["calm_error"], track["calm_excess"] = track["loss"], track["error"], track["excess"]

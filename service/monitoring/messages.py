@@ -70,7 +70,7 @@ class StepMessage(TypedDict):
 class AlarmEvidence(TypedDict):
     """The labels since the change seems to have begun, beside how things stood before it."""
 
-    test: Literal["cusum", "adwin"]
+    test: Literal["cusum", "chain_cusum", "adwin"]
     since: Time
     labels: int
     accuracy: Share

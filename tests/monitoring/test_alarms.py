@@ -118,3 +118,12 @@ def test_streams_past_the_limit_and_events_with_no_time_still_count():
     scored = replace(flip(honest(9000), 4000, 5000), streams=np.full(9000, -1), times=np.full(9000, np.nan))
     alarm, _ = episodes(scored)
     assert (alarm["scope"], alarm["time"], alarm["evidence"]["since"]) == ("model", None, None)
+
+
+@pytest.mark.parametrize("hurt", [True, False])
+def test_the_slow_chain_speaks_for_a_change_that_is_soon_relearned_but_only_if_answers_suffered(hurt):
+    scored = honest(20_000, sharpness=6)
+    scored.margins[8000:] = np.random.default_rng(1).normal(size=(12_000, 2))
+    confident = 8000 + np.flatnonzero(scored.probabilities[8000:].max(axis=1) > 0.98)
+    scored.labels[confident[: 3 * hurt]] ^= 1
+    assert [each["evidence"]["test"] for each in episodes(scored) if each["kind"] == "alarm"] == ["chain_cusum"] * hurt
