@@ -9,10 +9,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from driftchain.models.arrays import Floats, Ints, Mask, compiled
 from driftchain.models.core_set import cholesky
+
+FEW_ROWS = 64  # up to here, a sub-dataset costs less in a plain loop than in calls to BLAS
 
 
 class LinkPrior(NamedTuple):
@@ -100,7 +102,7 @@ class _Elimination:
         self._tall: dict[int, tuple[Floats, Floats]] = {}
         short = np.ones(len(rows), bool)
         counts = np.diff(bounds)
-        for index in np.flatnonzero(counts > size // 2).tolist():
+        for index in np.flatnonzero(counts > size + size // 4).tolist():
             # Woodbury: A = γI − γ²(γI + C Z'Z)⁻¹, written as a product so that a large γ does not cancel.
             part = slice(bounds[index], bounds[index + 1])
             gram = penalty * (rows[part].T @ rows[part])
@@ -111,6 +113,9 @@ class _Elimination:
         self._bounds = np.concatenate(([0], np.cumsum(counts)))
         self._rows, self._signs = (rows[short], signs[short]) if self._tall else (rows, signs)
         _whiten(self._rows, self._signs, self._bounds, penalty, relatedness)
+        for index in np.flatnonzero(counts > FEW_ROWS).tolist():
+            part = slice(self._bounds[index], self._bounds[index + 1])
+            _whiten_by_blas(self._rows[part], self._signs[part], penalty, relatedness)
 
     def add_to(self, matrix: Floats, vector: Floats) -> None:
         for term, target in (*self._tall.values(), (self._rows.T @ self._rows, self._signs @ self._rows)):
@@ -156,12 +161,21 @@ def _mirror_upper(matrix: Floats) -> None:
             matrix[i, j] = matrix[j, i]
 
 
+def _whiten_by_blas(rows: Floats, signs: Floats, penalty: float, relatedness: float) -> None:
+    noise = rows @ rows.T
+    noise /= relatedness
+    noise.flat[:: len(rows) + 1] += 1 / penalty
+    factor = cholesky(noise)
+    rows[:] = blas.dtrsm(1.0, factor, rows.T, side=1, lower=True, trans_a=1, overwrite_b=True).T
+    signs[:] = blas.dtrsv(factor, signs, lower=True)
+
+
 @compiled
 def _whiten(rows: Floats, signs: Floats, bounds: Ints, penalty: float, relatedness: float) -> None:
-    """Multiply each sub-dataset's rows and signs by L⁻¹, where L L' = N."""
+    """Multiply each small sub-dataset's rows and signs by L⁻¹, where L L' = N."""
     for index in range(len(bounds) - 1):
         part, targets = rows[bounds[index] : bounds[index + 1]], signs[bounds[index] : bounds[index + 1]]
-        for i in range(len(part)):
+        for i in range(len(part) if len(part) <= FEW_ROWS else 0):
             # L[i, j] = z_i · (whitened z_j) / γ for j < i, so the factor is never stored.
             row = part[i]
             original, pivot = row.copy(), 0.0
