@@ -36,7 +36,7 @@ STORY = (
     Drift("turn", 24, size=60, hours=24, note="gradual: the rule turns by 60° over a day, in every machine"),
     Drift("shift", 54, size=1.0, feature=2, note="temperature rises; the rule stays"),
     Drift("turn", 66, size=120, note="sudden: the rule changes in every machine"),
-    Drift("turn", 96, size=180, stream=7, note="single stream: the rule reverses in machine-07"),
+    Drift("turn", 84, size=180, stream=7, note="single stream: the rule reverses in machine-07"),
 )
 
 

@@ -69,7 +69,7 @@ def describe_alarm(message: dict[str, Any]) -> tuple[str, str, str]:
     if message["kind"] == "recovered":
         return where, when, f"{_OUTCOMES[message['outcome']]} after {evidence['labels']:,} labels"
     fall = f"{evidence['accuracy_before']:.0%} to {evidence['accuracy']:.0%}"
-    return where, when, f"accuracy from {fall} on {evidence['labels']:,} labels"
+    return where, when, f"accuracy {fall} on {evidence['labels']:,} labels"
 
 
 def _headline(history: History) -> Markup:
@@ -166,7 +166,7 @@ def _reliability(history: History) -> Markup:
     answers, confidence, right = history.reliability[:, counts >= max(min(20, counts.max()), 1)]
     if not len(answers):
         return _section("Reliability", "No answer was given after a label was known.")
-    text = "On the diagonal, answers are right as often as they claim."
+    text = "Honest confidence lies on the diagonal."
     return _section("Reliability", text, reliability_diagram(answers, confidence / answers, right / answers))
 
 

@@ -23,7 +23,7 @@ from tests.real_parts import free_port, program, wait_for
 
 ROOT = Path(__file__).parents[2]
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/driftchain.json").read_text())
-EVENTS = 99 * EVENTS_AN_HOUR  # the single stream's episode is open by then
+EVENTS = 87 * EVENTS_AN_HOUR  # the single stream's episode is open by then
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def test_the_fleet_demo_alarms_once_for_each_drift_that_hurts(tmp_path):
     output = subprocess.run([*DEMO, *flags], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     alarms = re.findall(r"2026-(\d\d-\d\d \d\d):\d\d  alarm +(.*?):", output)
     assert alarms[0] == ("01-03 18", "whole model")
-    assert [(time[:5], where) for time, where in alarms[1:]] == [("01-05", "stream machine-07")]
+    assert [(time[:5], where) for time, where in alarms[1:]] == [("01-04", "stream machine-07")]
 
 
 def test_metrics_move_during_the_demo_and_an_interrupt_still_gives_the_summary(tmp_path):

@@ -53,7 +53,7 @@ def serve(events, engine=None, **commit):
 
 @pytest.fixture(scope="module")
 def alarmed():
-    events = list(islice(story_events(seed=0), 39_400))
+    events = list(islice(story_events(seed=0), 34_800))
     for event in events:
         event.stream = ODD_NAME if event.stream == "machine-07" else event.stream
     return serve(events, reject_codes=["bad_json"] * 2, latencies=[-5, 0.02, 0.3])
@@ -70,7 +70,7 @@ def test_promtool_finds_nothing_wrong(alarmed):
 def test_metrics_say_what_the_engine_did(alarmed):
     engine, status = alarmed
     read = samples(scrape(status))
-    assert read["events_total",] == read["labels_learned_total",] == 39_400
+    assert read["events_total",] == read["labels_learned_total",] == 34_800
     assert read["steps_total",] == read["solve_duration_seconds_count",] == engine.step
     assert read["accuracy", "served"] == engine.monitor.latest_step["quality"]["accuracy"]
     assert (read["rejects_total", "bad_json"], read["rejects_total", "bad_time"]) == (2, 0)
