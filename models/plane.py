@@ -16,7 +16,8 @@ from driftchain.models.arrays import Floats, Ints, Mask, compiled
 
 @compiled
 def upper_bound(nu: float, class_size: int) -> float:
-    return min(1.0, 1 / (nu * class_size))
+    # Any bound above 1 is never reached. Capped at 1, it would make a lone support vector look held at it.
+    return min(2.0, 1 / (nu * class_size))
 
 
 @compiled
@@ -54,7 +55,8 @@ def solve_plane(
     Returns Σ a_i row_i, the scores w·φ_i and the KKT gap left. A sweep pairs the worst violators on either side and
     solves each pair exactly, so one pass over the rows pays for many SMO steps.
     """
-    count, width = rows.shape
+    count = len(rows)
+    width = count if is_gram else rows.shape[1]  # a Gram matrix may have spare columns
     total, scores = np.zeros(width), np.empty(count)
     rising, falling = np.empty(count, np.int64), np.empty(count, np.int64)
     for i in range(count):
