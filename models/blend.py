@@ -6,28 +6,58 @@ were served, which were out of sample.
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles, compiled
-from driftchain.models.turn import FAST_MARGIN, INPUTS, SLOW_LOG_ODDS, SLOW_MARGIN, STREAM_OFFSET, TILES, Turn
+from driftchain.models.arrays import Floats, Ints, Singles, compiled, grown
+from driftchain.models.turn import (
+    FAST_MARGIN,
+    INPUTS,
+    NEIGHBOURS,
+    SLOW_LOG_ODDS,
+    SLOW_MARGIN,
+    STREAM_OFFSET,
+    TILES,
+    TREES,
+    Turn,
+)
 
 LABELS_PER_UPDATE = 8
 HALF_LIFE = 20_000.0
 RIDGE = 20.0
 LONGEST_STEP = 0.2
-PRIOR = {SLOW_MARGIN: 0.9, SLOW_LOG_ODDS: 0.1, FAST_MARGIN: 0.5, STREAM_OFFSET: 0.3, TILES: 0.2}
+PRIOR = {
+    SLOW_MARGIN: 0.5,
+    SLOW_LOG_ODDS: 0.1,
+    FAST_MARGIN: 0.5,
+    STREAM_OFFSET: 0.2,
+    TILES: 0.2,
+    NEIGHBOURS: 0.15,
+    TREES: 0.4,
+}
 
 
 class Blend:
-    def __init__(self, weights: Floats, gradient: Floats, hessian: Floats, labels: Ints) -> None:
+    def __init__(self, weights: Floats, gradient: Floats, hessian: Floats, labels: Ints, errors: Floats) -> None:
         self.weights, self.gradient, self.hessian, self.labels = weights, gradient, hessian, labels
+        # The errors' long-run variance, their plain variance, and then each class's recent sum.
+        self.errors = errors
 
     @classmethod
     def fresh(cls) -> "Blend":
         weights = np.array([PRIOR.get(column, 0.0) for column in range(INPUTS)])
-        return cls(weights, np.zeros(INPUTS), RIDGE * np.eye(INPUTS), np.zeros(1, np.int64))
+        return cls(weights, np.zeros(INPUTS), RIDGE * np.eye(INPUTS), np.zeros(1, np.int64), np.full(2, 8.0))
+
+    @property
+    def worth(self) -> float:
+        return _worth(self.errors[0], self.errors[1])
 
     def run(self, turn: Turn) -> None:
-        state = self.weights, self.gradient, self.hessian, self.labels
-        _run(turn.rows, turn.labels, turn.known, turn.inputs, turn.probabilities, *state, LABELS_PER_UPDATE, HALF_LIFE, RIDGE, LONGEST_STEP)
+        self.errors = grown(self.errors, 2 + turn.probabilities.shape[1])
+        _run(turn.rows, turn.labels, turn.known, turn.inputs, turn.probabilities, *vars(self).values())
+
+
+@compiled
+def _worth(long_run_variance: float, variance: float) -> float:
+    """What a label is worth beside an independent one. Streams that share a day's weather err together."""
+    return variance / max(long_run_variance, variance)
 
 
 @compiled
@@ -59,7 +89,7 @@ def _run(
     gradient: Floats,
     hessian: Floats,
     learned: Ints,
-    LABELS_PER_UPDATE, HALF_LIFE, RIDGE, LONGEST_STEP
+    errors: Floats,
 ) -> None:
     fitted, mean = np.empty(probabilities.shape[1]), np.empty(INPUTS)
     keep = 0.5 ** (LABELS_PER_UPDATE / HALF_LIFE)
@@ -79,13 +109,20 @@ def _run(
         if label < classes and classes > 1:
             first = int(classes == 2)
             mean[:] = 0
+            worth = _worth(errors[0], errors[1]) ** 0.7  # discounted in full, the blend is slow to leave its prior
+            for c in range(classes):
+                error = fitted[c] - (c == label)
+                errors[0] += error * (error + 2 * errors[2 + c])
+                errors[1] += error * error
+                errors[2 + c] = 0.95 * (errors[2 + c] + error)
+            errors[0], errors[1] = 0.9997 * errors[0] + 1e-6, 0.9997 * errors[1] + 1e-6
             for c in range(first, classes):
                 for j in range(INPUTS):
                     mean[j] += fitted[c] * inputs[row, c - first, j]
-                    gradient[j] += (fitted[c] - (c == label)) * inputs[row, c - first, j]
+                    gradient[j] += worth * (fitted[c] - (c == label)) * inputs[row, c - first, j]
             for c in range(first, classes):
                 for j in range(INPUTS):
-                    scale = fitted[c] * (inputs[row, c - first, j] - mean[j])
+                    scale = worth * fitted[c] * (inputs[row, c - first, j] - mean[j])
                     for k in range(INPUTS):
                         hessian[j, k] += scale * inputs[row, c - first, k]
         if learned[0] % LABELS_PER_UPDATE == 0:

@@ -14,8 +14,8 @@ from driftchain.models.block_solve import Block, BlockSolver, LinkPrior, inverse
 from driftchain.models.core_set import GramSolver, core_set_loop
 
 
-# Rows for each feature, up to which the Gram matrix is the cheaper way to solve a link.
-GRAM_ROWS = 1.5
+# Up to this many rows, the Gram matrix is the cheaper way to solve a link.
+GRAM_ROWS = 256
 
 
 class Step(NamedTuple):
@@ -35,30 +35,31 @@ class Retrained(NamedTuple):
 class Chain:
     """One class against the rest. `mean` and `covariance` describe the last link folded, which at first is unknown."""
 
-    def __init__(self, mean: Floats, covariance: Floats, penalty: float, relatedness: float, window: int = 1, tol: float = 1e-9) -> None:
+    def __init__(
+        self, mean: Floats, covariance: Floats, relatedness: float, window: int = 1, tol: float = 1e-9
+    ) -> None:
         self.mean, self.covariance = mean, covariance
-        self._penalty, self._relatedness, self._window = penalty, relatedness, window
-        self._tol = tol
+        self._relatedness, self._window, self._tol = relatedness, window, tol
         self._open: list[Step] = []
 
-    def add_step(self, step: Step, noise: float) -> Retrained:
-        """Solve the window with `step` as its newest link. `noise` is q."""
+    def add_step(self, step: Step, noise: float, penalty: float) -> Retrained:
+        """Solve the window with `step` as its newest link. `noise` is q and `penalty` is C."""
         decay = np.sqrt(1 - noise)
         mean, covariance = decay * self.mean, (1 - noise) * self.covariance
         covariance.flat[:: len(mean) + 1] += noise
-        if self._window == 1 and len(step.signs) <= GRAM_ROWS * len(mean):
-            return self._solve_from_gram(step, mean, covariance)
+        if self._window == 1 and len(step.signs) <= GRAM_ROWS:
+            return self._solve_from_gram(step, mean, covariance, penalty)
         self._open.append(step)
-        return self._solve_by_blocks(mean, covariance, decay, noise)
+        return self._solve_by_blocks(mean, covariance, decay, noise, penalty)
 
-    def _solve_from_gram(self, step: Step, mean: Floats, covariance: Floats) -> Retrained:
+    def _solve_from_gram(self, step: Step, mean: Floats, covariance: Floats, penalty: float) -> Retrained:
         features, signs, bounds = step
         spread = features @ covariance
         gram = spread @ features.T
         _add_offset_terms(gram, features, bounds, 1 / self._relatedness)
         prior_margins = features @ mean
-        solver = GramSolver(gram, signs, prior_margins, self._penalty)
-        duals, _, core, _ = core_set_loop(solver, signs, prior_margins, self._penalty, tol=self._tol)
+        solver = GramSolver(gram, signs, prior_margins, penalty)
+        duals, _, core, _ = core_set_loop(solver, signs, prior_margins, penalty, tol=self._tol)
         self.mean, self.covariance = mean + duals @ spread, covariance
         if len(solver.factor):
             gain = blas.dtrsm(1.0, solver.factor, spread[core].T, side=1, lower=True, trans_a=1, overwrite_b=True)
@@ -66,7 +67,9 @@ class Chain:
         offsets = sum_by_sub_dataset(features, duals / self._relatedness, bounds)
         return Retrained(self.mean, offsets, len(solver.factor))
 
-    def _solve_by_blocks(self, mean: Floats, covariance: Floats, decay: float, noise: float) -> Retrained:
+    def _solve_by_blocks(
+        self, mean: Floats, covariance: Floats, decay: float, noise: float, penalty: float
+    ) -> Retrained:
         steps, count = self._open, len(self._open)
         starts = np.cumsum([0, *(len(step.signs) for step in steps)])
         features = np.concatenate([step.features for step in steps]) if count > 1 else steps[0].features
@@ -79,9 +82,9 @@ class Chain:
         ridges[:-1] -= decay * (1 - decay) / noise
         precision = inverse(covariance)
         prior = LinkPrior(ridges, decay / noise, precision, precision @ mean)
-        solver = BlockSolver(features.__getitem__, len(mean), signs, blocks, prior, self._penalty, self._relatedness)
+        solver = BlockSolver(features.__getitem__, len(mean), signs, blocks, prior, penalty, self._relatedness)
         prior_margins = (features @ mean) * np.repeat(decay ** np.arange(count), np.diff(starts))
-        core = core_set_loop(solver, signs, prior_margins, self._penalty, tol=self._tol).core
+        core = core_set_loop(solver, signs, prior_margins, penalty, tol=self._tol).core
 
         if count == self._window:
             matrix, vector = solver.first_link_terms()

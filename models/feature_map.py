@@ -22,7 +22,6 @@ class Layout(NamedTuple):
     text_columns: Ints
     categories: Floats  # sorted keys, by `category_key`
     whitening: Singles  # compact features by scores
-    linear_in_compact: float  # the weight of h among the wide features
     pairs: Ints  # rows of two scaled columns
     contrasts: Singles  # for each pair (slope, centre, gain): squash((first − slope × second − centre) × gain)
     ramp_starts: Singles
@@ -30,6 +29,12 @@ class Layout(NamedTuple):
     ramp_weight: float
     landmarks: Singles  # (h, contrasts, categories) by landmarks
     gamma: float
+
+    @property
+    def plain_features(self) -> Ints:
+        """The wide features that each tell of one column or one pair: u, flags, categories and contrasts."""
+        singles = 1 + self.whitening.shape[1] + len(self.flagged) + len(self.categories)
+        return np.concatenate((np.arange(1, singles), singles + len(self.whitening) + np.arange(len(self.pairs))))
 
 
 class Described(NamedTuple):
@@ -67,7 +72,6 @@ def _expand(
     text_columns: Ints,
     categories: Floats,
     whitening: Singles,
-    linear_in_compact: float,
     pairs: Ints,
     contrasts: Singles,
     ramp_starts: Singles,
@@ -87,6 +91,7 @@ def _expand(
     compact = np.empty((len(rows), size), np.float32)
     wide = np.zeros((len(rows), at_kernel + count), np.float32)
     u, dense, distances = np.empty(columns, np.float32), np.empty(dense_size, np.float32), np.empty(count, np.float32)
+    compact_weight, contrast_weight = np.float32(1 / np.sqrt(size)), np.float32(1 / np.sqrt(len(pairs)))
     lengths = np.zeros(count, np.float32)
     for j in range(len(landmarks)):
         for k in range(count):
@@ -129,7 +134,7 @@ def _expand(
             continue
 
         for j in range(dense_size):
-            out[at_dense + j] = dense[j] * (linear_in_compact / np.sqrt(size) if j < size else 1 / np.sqrt(len(pairs)))
+            out[at_dense + j] = dense[j] * (compact_weight if j < size else contrast_weight)
             length += dense[j] * dense[j]
             twice = dense[j] + dense[j]
             for k in range(count):

@@ -9,6 +9,7 @@ from driftchain.models.blend import Blend
 from driftchain.models.fast_chain import FastChain
 from driftchain.models.feature_map import Described, Layout, describe
 from driftchain.models.map_fitting import FeatureMap, fit_feature_map
+from driftchain.models.neighbours import Neighbours
 from driftchain.models.recent import Recent
 from driftchain.models.scaling import Scaling
 from driftchain.models.slow_chain import SlowChain
@@ -16,16 +17,15 @@ from driftchain.models.staleness import Staleness
 from driftchain.models.stream_offsets import StreamOffsets
 from driftchain.models.subspace import regression, row_products
 from driftchain.models.tiles import Tiles
-from driftchain.models.turn import BIAS, INPUTS, SLOW_LOG_ODDS, SLOW_MARGIN, Turn, outputs_for
+from driftchain.models.trees import Trees
+from driftchain.models.turn import BIAS, SLOW_LOG_ODDS, SLOW_MARGIN, Turn, outputs_for
 from driftchain.models.twins import Twins
 
-CHAIN_FEATURES = 160
-CHAIN_FEATURES_MULTI = 96
+CHAIN_FEATURES = 128
+CHAIN_FEATURES_MULTI = 64
 FITTING_ROWS = 2048
 NEWEST_FITTING_ROWS = 256
-RERUN_LINK_ROWS = 2048
-CAP = 0.96
-OFF = ()
+LARGEST_MARGIN = 0.96
 
 
 class Retraining(NamedTuple):
@@ -45,6 +45,9 @@ class Learner:
         self.classes = self._trained = 0  # the second counts the open step's samples that a rebuild has learned
         self._map = fit_feature_map(np.zeros((0, 0)), np.zeros(0, bool), kernel, 1)
         self._twins, self._blend, self._staleness = Twins(), Blend.fresh(), Staleness.fresh()
+        self._neighbours = Neighbours.of(
+            np.zeros((0, 0), np.float32), np.zeros(0, np.int64), self._map.layout.whitening
+        )
         self._start_outputs()
 
     def state(self) -> State:
@@ -59,6 +62,8 @@ class Learner:
             "fast": vars(self._fast),
             "offsets": vars(self._offsets),
             "tiles": vars(self._tiles),
+            "trees": vars(self._trees),
+            "neighbours": vars(self._neighbours),
             "recent": vars(self._recent),
             "blend": vars(self._blend),
             "staleness": vars(self._staleness),
@@ -66,13 +71,16 @@ class Learner:
 
     def _restore(self, state: State) -> None:
         def own(part: str) -> State:
-            return {name: np.array(item) if isinstance(item, np.ndarray) else item for name, item in state[part].items()}
+            return {
+                name: np.array(item) if isinstance(item, np.ndarray) else item for name, item in state[part].items()
+            }
 
         self.classes, self._trained = state["classes"], state["trained"]
         self._map = FeatureMap(Scaling(**own("scaling")), Layout(**own("layout")), np.array(state["basis"]))
         self._slow = SlowChain(self._map.basis, [(np.array(mean), np.array(spread)) for mean, spread in state["links"]])
         self._twins, self._fast = Twins(state["twins"]), FastChain(**own("fast"))
         self._offsets, self._tiles = StreamOffsets(**own("offsets")), Tiles(**own("tiles"))
+        self._trees, self._neighbours = Trees(**own("trees")), Neighbours(**own("neighbours"))
         self._recent, self._blend = Recent(**own("recent")), Blend(**own("blend"))
         self._staleness = Staleness(**own("staleness"))
 
@@ -87,14 +95,15 @@ class Learner:
         streams = room_for(int(turn.streams.max()) + 1)
         scores, compact, wide = self._describe(turn.cells, turn.rows)
         margins = row_products(wide, self._slow.weights)
-        _write_slow_inputs(turn.rows, turn.labels, margins, turn.inputs, CAP)
+        _write_slow_inputs(turn.rows, turn.labels, margins, turn.inputs)
         self._fast.run(turn, compact, margins)
         self._offsets.run(turn, compact, margins, streams)
         self._twins.run(turn, compact, self.classes, streams)
         if self._kernel:
-            self._tiles.run(turn, scores, margins)
+            self._tiles.run(turn, scores)
+            self._trees.run(turn, wide)
+            self._neighbours.run(turn, compact, self.classes)
         self._recent.run(turn, margins, streams)
-        for k in OFF: turn.inputs[turn.rows, :, k] = 0
         self._blend.run(turn)
 
     def retrain(self, cells: Floats, streams: Ints, labels: Ints) -> Retraining:
@@ -102,7 +111,7 @@ class Learner:
         scores, compact, wide = self._describe(cells, np.arange(len(cells)))
         before, core_set_size, new = wide @ self._slow.weights.T, 0, slice(self._trained, None)
         if self._trained < len(labels):
-            core_set_size = self._slow.add_link(wide[new], streams[new], labels[new])
+            core_set_size = self._slow.add_link(wide[new], streams[new], labels[new], self._blend.worth)
         self.wants_rebuild = self._staleness.judge_step(self._map, cells, scores)
         admissions, self._twins.admissions, self._trained = self._twins.admissions, 0, 0
         before, after = (by_class(margins, self.classes) for margins in (before, wide @ self._slow.weights.T))
@@ -121,10 +130,12 @@ class Learner:
             fast.means[:had], fast.covariances[:had] = self._fast.means, self._fast.covariances
             self._fast = fast
             self._offsets = StreamOffsets(*(grown(array, 0, outputs) for array in vars(self._offsets).values()))
+            self._trees.table = grown(self._trees.table, 0, outputs)
             self._tiles.table = grown(self._tiles.table, 0, outputs)
             self._recent.means = grown(self._recent.means, 0, outputs)
         self._staleness.blank_old_units(cells, open_rows)
-        self._rerun(cells, streams, labels, len(labels) - open_rows + self._trained, 0 if had == 1 else had)
+        trained = np.arange(len(labels) - open_rows + self._trained)
+        self._slow.rerun(self._describe(cells, trained).wide, labels[trained], self._blend.worth, had * (had > 1))
 
     def rebuild(self, cells: Floats, streams: Ints, labels: Ints, is_text: Mask, open_rows: int) -> None:
         """Fit a new feature map to the history, rerun the slow chain over it, and carry the fast learners over."""
@@ -133,17 +144,23 @@ class Learner:
         spread = np.random.default_rng(0).choice(older, min(older, FITTING_ROWS - NEWEST_FITTING_ROWS), replace=False)
         rows = np.concatenate((np.sort(spread), np.arange(older, len(cells))))
         sample, probes = cells[rows], rows[-2 * NEWEST_FITTING_ROWS :]
-        old = self._describe(cells, probes).compact
-        self._map = fit_feature_map(sample, is_text, self._kernel, CHAIN_FEATURES if self.classes <= 2 else CHAIN_FEATURES_MULTI)
-        self._carry_over(old, self._describe(cells, probes).compact)
-        if self._kernel:
-            self._tiles.choose_sources(sample, streams[rows], labels[rows], self._map.layout.text_columns, self._map.scaling)
+        old, outputs = self._describe(cells, probes).compact, outputs_for(self.classes)
+        self._map = fit_feature_map(
+            sample, is_text, self._kernel, CHAIN_FEATURES if outputs == 1 else CHAIN_FEATURES_MULTI
+        )
         self._staleness.note_rebuild(self._map, sample, open_rows)
+        scores, compact, wide = self._describe(cells, np.arange(len(cells)))
 
         self._slow = SlowChain(self._map.basis, [])
-        self._slow.add_outputs(outputs_for(self.classes))
-        self._rerun(cells, streams, labels, len(labels), 0)
+        self._slow.add_outputs(outputs)
+        self._slow.rerun(wide, labels, self._blend.worth)
         self._trained, self.wants_rebuild = open_rows, False
+        self._carry_over(old, compact[probes])
+        if self._kernel:
+            scaling, layout, _ = self._map
+            self._tiles.choose_sources(scores[rows], streams[rows], labels[rows], scaling.columns, layout.text_columns)
+            self._neighbours = Neighbours.of(compact, labels, layout.whitening)
+            self._trees = Trees.grow(wide, layout.plain_features, labels, outputs)
 
     def retire_streams(self, slots: Ints) -> None:
         for part in self._twins, self._offsets, self._recent:
@@ -160,12 +177,8 @@ class Learner:
         self._slow = SlowChain(self._map.basis, [])
         self._slow.add_outputs(outputs)
         self._fast, self._offsets = FastChain.fresh(outputs, size), StreamOffsets.fresh(outputs, size)
+        self._trees = Trees.fresh(outputs)
         self._tiles, self._recent = Tiles.fresh(outputs), Recent.fresh(outputs)
-
-    def _rerun(self, cells: Floats, streams: Ints, labels: Ints, end: int, first_output: int) -> None:
-        for start in range(0, end, RERUN_LINK_ROWS):
-            rows = np.arange(start, min(start + RERUN_LINK_ROWS, end))
-            self._slow.add_link(self._describe(cells, rows).wide, streams[rows], labels[rows], first_output)
 
     def _carry_over(self, old: Singles, new: Singles) -> None:
         forward, backward = regression(old, new), regression(new, old)
@@ -188,9 +201,9 @@ def by_class(outputs: Singles, classes: int) -> Floats:
 
 
 @compiled
-def _write_slow_inputs(rows: Ints, labels: Ints, margins: Singles, inputs: Singles, CAP) -> None:
+def _write_slow_inputs(rows: Ints, labels: Ints, margins: Singles, inputs: Singles) -> None:
     for item in np.flatnonzero(labels < 0):
         for c, margin in enumerate(margins[item]):
             inputs[rows[item], c, SLOW_MARGIN], inputs[rows[item], c, BIAS] = margin, 1
             # The squared hinge estimates 2p − 1.
-            inputs[rows[item], c, SLOW_LOG_ODDS] = np.arctanh(min(max(margin, -CAP), CAP))
+            inputs[rows[item], c, SLOW_LOG_ODDS] = np.arctanh(min(max(margin, -LARGEST_MARGIN), LARGEST_MARGIN))

@@ -16,13 +16,11 @@ EIGENVALUE_FLOOR = 0.01
 CATEGORIES = 64
 PAIRS = 12
 PAIR_CORRELATION = 0.8
-RAMPS = 6
-RAMP_SLOPE = 3.0
+RAMPS = 4
+RAMP_SLOPE = 2.0
 RAMP_WEIGHT = 0.5
-LANDMARKS = 128
+LANDMARKS = 64
 WIDE_GAIN = 2.0
-WH = 1.0
-GAM = 1.0
 
 
 class FeatureMap(NamedTuple):
@@ -52,7 +50,6 @@ def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, size: int) -> Fe
         text_columns,
         _common_categories(cells, text_columns),
         _whitening(squash.py_func(known_scores)),  # type: ignore[attr-defined]
-        WH,
         np.zeros((0, 2), np.int64),
         np.zeros((0, 3), np.float32),
         np.zeros(0, np.float32),
@@ -71,7 +68,7 @@ def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, size: int) -> Fe
     wide = describe(scaling, layout, cells, rows).wide
     kernel_part = slice(wide.shape[1] - len(nystrom), None)
     wide[:, kernel_part] = wide[:, kernel_part] @ nystrom.astype(np.float32)
-    basis = leading_subspace(wide, min(size, max(len(cells), 16)))
+    basis = leading_subspace(wide, size)
     basis[kernel_part] = nystrom @ basis[kernel_part]
     return FeatureMap(scaling, layout, np.ascontiguousarray(basis, np.float32))
 
@@ -121,7 +118,7 @@ def _with_landmarks(scaling: Scaling, layout: Layout, cells: Floats) -> tuple[La
     end = wide.shape[1] - 1
     one_hot = wide[:, end - pairs - size - categories : end - pairs - size] > 0
     points = np.column_stack((compact, wide[:, end - pairs : end] * pairs**0.5, one_hot * CATEGORY_DISTANCE))
-    gamma = GAM / (2 * points.var(axis=0).sum() + 1e-3)
+    gamma = 1 / (2 * points.var(axis=0).sum() + 1e-3)
     lengths = np.einsum("ij,ij->i", points, points)
     distances = lengths + lengths[:, None] - 2 * points @ points.T
     nystrom = nystrom_basis(kernel_value.py_func(distances, gamma), 1e-4)  # type: ignore[attr-defined]

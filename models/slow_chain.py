@@ -6,17 +6,19 @@ from driftchain.models.arrays import Floats, Ints, Singles
 from driftchain.models.block_solve import stream_bounds
 from driftchain.models.chain import Chain, Step
 
-PENALTY = 0.4
+PENALTY = 1.0
 RELATEDNESS = 2000.0
 # q for each label in a link, so that the chain's memory does not depend on the length of a step.
 NOISE_PER_LABEL = 1e-7
-TOLERANCE = 0.05
+# On y f. Solving more exactly takes more rounds and predicts no better.
+TOLERANCE = 0.2
+RERUN_LINK_ROWS = 2048
 
 
 class SlowChain:
     def __init__(self, basis: Singles, links: list[tuple[Floats, Floats]]) -> None:
         self._basis = basis
-        self._chains = [Chain(*link, PENALTY, RELATEDNESS, tol=TOLERANCE) for link in links]
+        self._chains = [Chain(*link, RELATEDNESS, tol=TOLERANCE) for link in links]
         self._spell_out()
 
     @property
@@ -26,19 +28,26 @@ class SlowChain:
     def add_outputs(self, outputs: int) -> None:
         size = self._basis.shape[1]
         for _ in range(len(self._chains), outputs):
-            self._chains.append(Chain(np.zeros(size), np.eye(size), PENALTY, RELATEDNESS, tol=TOLERANCE))
+            self._chains.append(Chain(np.zeros(size), np.eye(size), RELATEDNESS, tol=TOLERANCE))
         self._spell_out()
 
-    def add_link(self, wide: Singles, streams: Ints, labels: Ints, first_output: int = 0) -> int:
-        """Train on one more link's samples. Returns the size of the largest core set."""
+    def add_link(self, wide: Singles, streams: Ints, labels: Ints, worth: float, first_output: int = 0) -> int:
+        """Train on one more link's samples, each of this `worth`. Returns the size of the largest core set."""
         order = np.argsort(streams, kind="stable")
         features, bounds = (wide @ self._basis)[order].astype(np.float64), stream_bounds(streams[order])
         labels, core_set_size = labels[order] - (len(self._chains) == 1), 0
         for output, chain in enumerate(self._chains[first_output:], first_output):
             step = Step(features, np.where(labels == output, 1.0, -1.0), bounds)
-            core_set_size = max(core_set_size, chain.add_step(step, NOISE_PER_LABEL * len(labels)).core_set_size)
+            retrained = chain.add_step(step, NOISE_PER_LABEL * len(labels), PENALTY * worth)
+            core_set_size = max(core_set_size, retrained.core_set_size)
         self._spell_out()
         return core_set_size
+
+    def rerun(self, wide: Singles, labels: Ints, worth: float, first_output: int = 0) -> None:
+        """Train on a history, in long links of one sub-dataset each, which cost far less than its own steps."""
+        for start in range(0, len(labels), RERUN_LINK_ROWS):
+            link = slice(start, start + RERUN_LINK_ROWS)
+            self.add_link(wide[link], np.zeros_like(labels[link]), labels[link], worth, first_output)
 
     def _spell_out(self) -> None:
         """The links as weights on the wide features, so that serving needs no projection."""

@@ -39,7 +39,11 @@ class Staleness:
         if not (len(moved) or unknown.any() or _category_share(feature_map, cells) < self.category_share[0] - 0.25):
             return end - rebuilt >= LONGEST_USE
         # A cause that keeps coming back, such as a counter that leaves every range, earns ever longer pauses.
-        self.counts[2] = min(2 * max(pause, len(cells)), LONGEST_USE) if end - rebuilt < 4 * max(pause, len(cells)) else SHORTEST_PAUSE
+        self.counts[2] = (
+            min(2 * max(pause, len(cells)), LONGEST_USE)
+            if end - rebuilt < 4 * max(pause, len(cells))
+            else SHORTEST_PAUSE
+        )
         return True
 
     def blank_old_units(self, history: Floats, open_rows: int) -> None:

@@ -5,17 +5,17 @@ It is a logistic Kalman filter on the fast chain's features. Its covariance is d
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles, compiled, grown, room_for
+from driftchain.models.arrays import Floats, Ints, Singles, compiled, grown
 from driftchain.models.fast_chain import fill_features
+from driftchain.models.tile_weights import logistic_update
 from driftchain.models.turn import STREAM_OFFSET, Turn, sign_for
 
 NOISE = 1e-3
-VARIANCE = 1.0
 
 
 class StreamOffsets:
     def __init__(self, means: Singles, certainties: Singles) -> None:
-        """Both are streams by outputs by features. A certainty is 1 − variance/prior variance, so 0 is a new stream."""
+        """Both are streams by outputs by features. A certainty is 1 − variance, so 0 is a new stream."""
         self.means, self.certainties = means, certainties
 
     @classmethod
@@ -24,7 +24,7 @@ class StreamOffsets:
 
     def run(self, turn: Turn, compact: Singles, margins: Singles, streams: int) -> None:
         self.means, self.certainties = grown(self.means, streams), grown(self.certainties, streams)
-        _run(turn.rows, turn.streams, turn.labels, compact, margins, turn.inputs, self.means, self.certainties, NOISE, VARIANCE)
+        _run(turn.rows, turn.streams, turn.labels, compact, margins, turn.inputs, self.means, self.certainties)
 
     def remap(self, carry: Floats) -> None:
         self.means = self.means @ carry.T.astype(np.float32)
@@ -37,14 +37,6 @@ class StreamOffsets:
 
 
 @compiled
-def logistic_update(sign: float, log_odds: float, variance: float) -> tuple[float, float]:
-    """For a Kalman filter on log odds: how far the mean moves, and the variance falls, per unit of covariance."""
-    probability = 1 / (1 + np.exp(-log_odds / np.sqrt(1 + variance * np.pi / 8)))
-    curvature = max(probability * (1 - probability), 0.01)
-    return ((sign + 1) / 2 - probability) / (1 + curvature * variance), curvature / (1 + curvature * variance)
-
-
-@compiled
 def _run(
     rows: Ints,
     streams: Ints,
@@ -54,8 +46,6 @@ def _run(
     inputs: Singles,
     means: Singles,
     certainties: Singles,
-    NOISE: float,
-    VARIANCE: float,
 ) -> None:
     _, outputs, size = means.shape
     features, decay = np.empty(size), np.sqrt(1 - NOISE)
@@ -68,13 +58,13 @@ def _run(
             features[size - 1], offset, variance = margins[item, c], 0.0, 0.0
             for k in range(size):
                 offset += means[stream, c, k] * features[k]
-                variance += VARIANCE * (1 - certainties[stream, c, k]) * features[k] ** 2
+                variance += (1 - certainties[stream, c, k]) * features[k] ** 2
             if label < 0:
                 inputs[rows[item], c, STREAM_OFFSET] = offset / 2
                 continue
             # A margin of the squared hinge is about half the log odds.
             move, fall = logistic_update(sign_for(label, c, outputs), 2 * margins[item, c] + offset, variance)
             for k in range(size):
-                spread = VARIANCE * (1 - certainties[stream, c, k]) * features[k]
+                spread = (1 - certainties[stream, c, k]) * features[k]
                 means[stream, c, k] = decay * (means[stream, c, k] + move * spread)
-                certainties[stream, c, k] = (1 - NOISE) * (certainties[stream, c, k] + fall * spread**2 / VARIANCE)
+                certainties[stream, c, k] = (1 - NOISE) * (certainties[stream, c, k] + fall * spread**2)

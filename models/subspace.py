@@ -10,13 +10,23 @@ def leading_subspace(rows: Singles, size: int) -> Floats:
     """Orthonormal columns that nearly span the rows' `size` strongest directions, by subspace iteration."""
     if size >= rows.shape[1]:
         return np.eye(rows.shape[1])
-    gram = (rows.T @ rows).astype(np.float64)
-    gram.flat[:: len(gram) + 1] += 1e-6 * np.trace(gram) / len(gram) + 1e-12
-    basis = np.random.default_rng(0).random((len(gram), size)) - 0.5
-    for _ in range(2):
-        basis = gram @ basis
-        basis /= np.sqrt(np.einsum("ij,ij->j", basis, basis))
-        basis = basis @ nystrom_basis(basis.T @ basis, 1e-13)
+    basis = _orthonormal(rows[np.linspace(0, len(rows) - 1, min(size, len(rows)), dtype=int)].T)
+    return (
+        basis
+        if len(rows) <= size
+        else _orthonormal(rows.T @ (rows @ basis.astype(np.float32) + _stir(len(rows), size)))
+    )
+
+
+def _stir(rows: int, size: int) -> Singles:
+    """A little noise, so that directions which the starting rows lack are found too."""
+    return (np.random.default_rng(0).random((rows, size), np.float32) - 0.5) / 16
+
+
+def _orthonormal(columns: Singles) -> Floats:
+    """Columns that depend on earlier ones come out near 0."""
+    scaled = columns / np.sqrt(np.einsum("ij,ij->j", columns, columns, dtype=np.float64) + 1e-30)
+    basis: Floats = scaled @ nystrom_basis(scaled.T @ scaled, 1e-10)
     return basis
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from driftchain.models.arrays import Floats, Ints, Singles, compiled
 
 # The blend's inputs. The running means take the places from RECENT on.
-SLOW_MARGIN, SLOW_LOG_ODDS, BIAS, FAST_MARGIN, STREAM_OFFSET, TWIN, TILES, RECENT = range(8)
+SLOW_MARGIN, SLOW_LOG_ODDS, BIAS, FAST_MARGIN, STREAM_OFFSET, TWIN, TILES, NEIGHBOURS, TREES, RECENT = range(10)
 INPUTS = RECENT + 6
 
 

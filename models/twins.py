@@ -13,10 +13,10 @@ from driftchain.models.plane import (
 )
 from driftchain.models.turn import TWIN, Turn
 
-RING = 256
-LABELS_PER_UPDATE = 16
+RING = 192
+LABELS_PER_UPDATE = 32
 NU = 0.8
-TOLERANCE = 1e-2
+TOLERANCE = 3e-2
 CLIP = 3.0
 
 
@@ -126,7 +126,12 @@ def _run(
         counts[stream] += 1
         if counts[stream] % LABELS_PER_UPDATE == 0:
             admissions += _update(
-                samples[stream], ring_labels[stream], weights[stream], in_problem[stream], counts[stream], planes[stream]
+                samples[stream],
+                ring_labels[stream],
+                weights[stream],
+                in_problem[stream],
+                counts[stream],
+                planes[stream],
             )
     return admissions
 

@@ -130,10 +130,10 @@ class Join:
                 self._freed.append(row)
                 self._settled.add(id, stream)
             else:
-                # The clock needs three events to start; till then the event's own time must do.
-                since = now if now == now else math.inf if record.time is None else record.time
+                # The clock takes three events to follow a jump, which must not cut their wait short.
+                since = now if record.time is None or record.time < now else record.time
                 self._number += 1
-                self._hold(Waiting(id, stream, row, self._number, since + self._wait, label))
+                self._hold(Waiting(id, stream, row, self._number, since + self._wait if since == since else math.inf, label))
         return agenda
 
     def tidy(self, now: float, room: int) -> None:

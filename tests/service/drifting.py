@@ -1,0 +1,73 @@
+"""Seeded input for the engine's tests, and a way to compare what comes out."""
+
+import numpy as np
+
+from driftchain.service.engine import Engine
+from driftchain.service.engine_config import EngineConfig
+from driftchain.streams.event import EVENT_OR_LABEL, LABEL, Event
+
+START = 1_700_002_800.0  # on the hour
+
+
+def event(id, label=None, stream="a", time=None, **features):
+    return Event(id, stream, time, features or {"x": 1.0}, label)
+
+
+def label(id, value, stream=None):
+    return Event(id, stream or "topic", None, {}, value, LABEL, names_stream=stream is not None)
+
+
+def engine(**settings):
+    return Engine(EngineConfig(**settings))
+
+
+def eventful_records(seed, count=5000):
+    """A bit of everything: late classes, columns and streams, gaps, wrong times, and labels early, late and twice."""
+    random, ordered = np.random.default_rng(seed), []
+    for i in range(count):
+        x, colour = random.normal(size=4), str(random.choice(["red", "green", "blue"]))
+        features = {"a": x[0], "b": np.exp(x[1]), "twin of a": x[0] + 0.1 * x[2], "colour": colour}
+        if random.random() < 0.1:
+            features["b"] = None
+        if i > count // 3:
+            features["late"] = x[3]
+        score = x[0] * np.cos(i / 900) + x[1] * np.sin(i / 900) + (colour == "red") + 0.3 * random.normal()
+        answer = "rare" if i > count // 2 and x[3] > 1 else "yes" if score > 0 else "no"
+        time = START + 20 * i + (3e7 if i % 997 == 500 else 0)
+        record = Event(i, f"s{random.integers(3 + i // 800)}", time, features)
+        ordered.append((i, record))
+        chance = random.random()
+        if chance < 0.3:
+            record.label, record.kind = answer, EVENT_OR_LABEL
+        elif chance < 0.9:
+            for delay in random.integers(-5, 200, 1 + (chance < 0.35)):
+                message = Event(str(i), "labels", None, {"source": "x"}, answer, EVENT_OR_LABEL, names_stream=False)
+                ordered.append((max(i + delay, 0) + 0.5, message))
+    return [record for _, record in sorted(ordered, key=lambda pair: pair[0])]
+
+
+class Transcript:
+    def __init__(self):
+        self.answers, self.probabilities, self.drift, self.refusals = [], [], [], []
+
+    def feed(self, engine, records):
+        output = engine.process(records)
+        predictions = output.predictions
+        for row, position in enumerate(predictions.positions):
+            known = predictions.known[row]
+            self.answers.append((records[position].id, predictions.classes[:known], predictions.steps[row]))
+            self.probabilities.append(predictions.probabilities[row, :known])
+        self.drift += output.drift
+        self.refusals += [(records[position].id, refusal.code) for position, refusal in output.refusals]
+        return self
+
+    def assert_same_as(self, other):
+        assert (self.answers, self.refusals) == (other.answers, other.refusals)
+        np.testing.assert_allclose(np.concatenate(self.probabilities), np.concatenate(other.probabilities), atol=1e-9)
+        assert self.drift == other.drift
+
+
+def chances(model, records, of):
+    """Each event's probability of one class."""
+    predictions = model.process(records).predictions
+    return predictions.probabilities[:, predictions.classes.index(of)]

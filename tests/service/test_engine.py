@@ -1,0 +1,96 @@
+"""The engine's outputs depend on the order of its input alone."""
+
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+import pytest
+
+from driftchain.service.engine import Engine
+from driftchain.service.engine_config import EngineConfig
+from driftchain.streams.errors import UserError
+from driftchain.streams.event import Event
+from driftchain.streams.snapshots import seal, unseal
+from tests.service.drifting import Transcript, engine, eventful_records
+
+SETTINGS = [
+    {},
+    {"features": "linear", "step": 100},
+    {"label_wait": "50m", "unlabelled_as": "no", "max_waiting": 100},
+    {"max_waiting": 40, "max_streams": 4, "max_columns": 4, "max_classes": 2, "step": "1d", "max_step_labels": 700},
+]
+
+
+def cut(records, seed, pieces):
+    ends = np.random.default_rng(seed).integers(len(records), size=pieces)
+    return [records[start:end] for start, end in pairwise(sorted([*range(20), *ends, len(records)]))]
+
+
+def restored(model, config=None):
+    return Engine(config or model.config, unseal(seal(model.state()), dict))
+
+
+@pytest.mark.parametrize(("seed", "settings"), list(enumerate(SETTINGS)))
+def test_any_cutting_into_batches_gives_the_same_output(seed, settings):
+    records, model, pieces = eventful_records(seed), engine(**settings), Transcript()
+    for batch in cut(records, seed, 600):
+        pieces.feed(model, batch)
+    whole_model = engine(**settings)
+    pieces.assert_same_as(Transcript().feed(whole_model, records))
+    assert model.counts == whole_model.counts
+    assert len(pieces.answers) + len(pieces.refusals) >= 5000
+    assert model.step > 1
+
+
+@pytest.mark.parametrize(("seed", "settings"), list(enumerate(SETTINGS, 10)))
+def test_saving_and_restoring_at_any_point_changes_no_output(seed, settings):
+    records, model, pieces = eventful_records(seed), engine(**settings), Transcript()
+    for batch in cut(records, seed, 25):
+        pieces.feed(model, batch)
+        model = restored(model)
+    pieces.assert_same_as(Transcript().feed(engine(**settings), records))
+
+
+@pytest.mark.parametrize("change_from", [60, 700, 4000])
+def test_no_prediction_depends_on_a_label_not_yet_known(change_from):
+    records = eventful_records(0, 3000)
+    first = next(i for i in range(change_from, len(records)) if records[i].label is not None)
+    altered = records[:first] + [
+        msgspec.structs.replace(record, label=record.label and "other") for record in records[first:]
+    ]
+    true, false = (engine().process(run).predictions for run in (records, altered))
+    before = true.positions <= first
+    np.testing.assert_array_equal(true.probabilities[before, :2], false.probabilities[before, :2])
+    assert np.abs(true.probabilities[~before, :2] - false.probabilities[~before, :2]).max() > 0.1
+
+
+def test_a_changed_config_carries_on():
+    records, model = eventful_records(1), engine()
+    model.process(records[:6000])
+    changed = restored(model, EngineConfig(features="linear", step=50, max_waiting=10, max_streams=2, max_classes=2))
+    scored = changed.process(records[6000:]).scored
+    right = np.concatenate([part.probabilities.argmax(axis=1) == part.labels for part in scored])
+    assert right.mean() > 0.7
+    assert changed.gauges()["waiting_events"] <= 10
+
+
+def test_a_newer_state_is_refused():
+    with pytest.raises(UserError, match="newer driftchain"):
+        Engine(EngineConfig(), engine().state() | {"format": 2})
+
+
+def test_idle_streams_and_columns_make_way_for_new_ones():
+    random, model = np.random.default_rng(0), engine(max_streams=8, max_columns=4, step=200, features="linear")
+    for era in range(3):
+        values = random.normal(size=(30_000, 4))
+        names = [f"{era}.{column}" for column in range(4)]
+        records = [
+            Event(i, f"{era}.{i % 8}", None, dict(zip(names, row, strict=True)), row[0] > 0)
+            for i, row in enumerate(values.tolist())
+        ]
+        last = model.process(records).scored[-1]
+        assert (last.probabilities.argmax(axis=1) == last.labels).mean() > 0.9
+        assert model.gauges()["streams"] <= 8
+        assert model.gauges()["columns"] <= 4
+    assert model.counts["streams_retired"] >= 14
+    assert model.counts["cells_ignored"] > 0
