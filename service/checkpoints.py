@@ -18,8 +18,8 @@ from driftchain.streams.spans import parse_duration
 
 log = logging.getLogger(__name__)
 
-# However large the state, making snapshots takes at most a tenth of the worker's time.
-WORK_PER_SNAPSHOT = 10
+# However large the state, making snapshots takes at most an eighth of the worker's time.
+WORK_PER_SNAPSHOT = 8
 
 
 class Checkpoints:

@@ -1,6 +1,7 @@
 """One process of the service: a member of the replicas' group, with an owner standing by for every model."""
 
 import logging
+import math
 import os
 import secrets
 import socket
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 HANDOVER_SECONDS = 10.0
 STUCK_SECONDS = 600.0
+# A handover leaves a new replica with nothing for a moment.
+STANDBY_NOTICE_SECONDS = 5.0
 
 
 class Replica:
@@ -87,13 +90,18 @@ class Replica:
         ownership = Ownership(
             self._settings, self._name, self.owners, self._take, lambda names: self._give_up(names, patience)
         )
+        busy_at = time.monotonic()
         try:
             while not self._stopping.is_set():
                 ownership.poll()
                 if not self._joined and ownership.joined:
                     self._joined = self._ever_joined = True
-                    owned = [name for name, owner in self.owners.items() if owner.status.phase != "standby"]
-                    log.info("joined the group", extra={"replica": self._name, "owns": owned})
+                    log.info("joined the group", extra={"replica": self._name})
+                if not ownership.joined or any(owner.status.phase != "standby" for owner in self.owners.values()):
+                    busy_at = time.monotonic()
+                elif time.monotonic() - busy_at > STANDBY_NOTICE_SECONDS:
+                    log.info("standing by: another replica owns each model; use --model or --prefix for a separate one")
+                    busy_at = math.inf
         finally:
             self._give_up(self.owners, HANDOVER_SECONDS)
             ownership.close()

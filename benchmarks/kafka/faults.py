@@ -1,6 +1,6 @@
 """Kill, freeze and restart things while input flows; then compare the output with the input and an unbroken run.
 
-    python -m benchmarks.kafka.faults [--seed 1] [--kills 100] [--freezes 5] [--broker-restarts 6]
+    python -m benchmarks.kafka.faults [--seed 1] [--kills 100] [--freezes 5] [--broker-restarts 6] [--brokers 1]
 
 The seed fixes the input, the order of the faults and their delays. The scheduler decides the rest.
 """
@@ -10,14 +10,18 @@ import contextlib
 import json
 import random
 import signal
+import tempfile
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
-from benchmarks.kafka.deployment import Deployment, Process, local_broker, until
+from benchmarks.kafka.deployment import Deployment, Process, until
 from benchmarks.kafka.traffic import Traffic, answers, audit, largest_difference
-from scripts.broker import Broker
+from scripts.broker import Broker, unused_port
 
 MODEL = {"idle_ticks": False}
 # Short leases and frequent snapshots fit many faults into a few minutes.
@@ -30,8 +34,8 @@ DOING = {"restoring": "restore", "serving": "work", "snapshot begun": "snapshot"
 class Storm:
     """Keeps two replicas going, and strikes whichever owns the model."""
 
-    def __init__(self, deployment: Deployment, broker: Broker | None, seed: int) -> None:
-        self._deployment, self._broker = deployment, broker
+    def __init__(self, deployment: Deployment, brokers: list[Broker], seed: int) -> None:
+        self._deployment, self._brokers = deployment, brokers
         self._random = random.Random(seed)
         self.traffic = Traffic(seed)
         self.struck: Counter[str] = Counter()
@@ -52,8 +56,9 @@ class Storm:
             elif fault == "freeze":
                 self._freeze(owner, delay)
             else:
-                self._broker.stop(signal.SIGKILL if fault == "kill the broker" else signal.SIGTERM)
-                self._broker.start()
+                broker = self._random.choice(self._brokers)
+                broker.stop(signal.SIGKILL if fault == "kill a broker" else signal.SIGTERM)
+                broker.start()
         self.struck[f"kill during {_doing(owner)}" if fault in KILLS else fault] += 1
 
     def _replicas(self) -> list[Process]:
@@ -117,9 +122,31 @@ def _doing(process: Process) -> str:
     return next((DOING[line["message"]] for line in reversed(process.lines) if line["message"] in DOING), "standby")
 
 
-def run_faults(address: str, broker: Broker | None, seed: int, faults: list[str]) -> dict[str, Any]:
+@contextlib.contextmanager
+def local_cluster(size: int) -> Iterator[list[Broker]]:
+    ports = {node: (unused_port(), unused_port()) for node in range(1, size + 1)}
+    shared = {
+        "controller.quorum.voters": ",".join(f"{node}@127.0.0.1:{port}" for node, (_, port) in ports.items()),
+        "default.replication.factor": size,
+        "offsets.topic.replication.factor": size,
+        "transaction.state.log.replication.factor": size,
+        **dict.fromkeys(("min.insync.replicas", "transaction.state.log.min.isr"), size // 2 + 1),
+    }
+    with tempfile.TemporaryDirectory(prefix="driftchain-") as folder, contextlib.ExitStack() as running:
+        brokers = []
+        for node, (port, controller) in ports.items():
+            own = {"node.id": node, "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}"}
+            brokers.append(running.push(Broker(Path(folder, str(node)), port, shared | own)))
+        # None is ready until a majority is up.
+        with ThreadPoolExecutor(size) as pool:
+            list(pool.map(Broker.start, brokers))
+        yield brokers
+
+
+def run_faults(brokers: list[Broker], seed: int, faults: list[str]) -> dict[str, Any]:
+    address = ",".join(broker.address for broker in brokers)
     with Deployment(address, {"m": MODEL}, **HURRIED) as broken:
-        storm = Storm(broken, broker, seed)
+        storm = Storm(broken, brokers, seed)
         for fault in random.Random(seed).sample(faults, len(faults)):
             storm.strike(fault)
         storm.settle()
@@ -142,13 +169,13 @@ def run_faults(address: str, broker: Broker | None, seed: int, faults: list[str]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for flag, default in (("--seed", 1), ("--kills", 100), ("--freezes", 5), ("--broker-restarts", 6)):
+    for flag, default in {"--seed": 1, "--kills": 100, "--freezes": 5, "--broker-restarts": 6, "--brokers": 1}.items():
         parser.add_argument(flag, type=int, default=default)
     options = parser.parse_args()
     faults = [KILLS[number % len(KILLS)] for number in range(options.kills)] + ["freeze"] * options.freezes
-    faults += [("kill the broker", "stop the broker")[number % 2] for number in range(options.broker_restarts)]
-    with local_broker() as broker:
-        print(json.dumps(run_faults(broker.address, broker, options.seed, faults), indent=1))
+    faults += [("kill a broker", "stop a broker")[number % 2] for number in range(options.broker_restarts)]
+    with local_cluster(options.brokers) as brokers:
+        print(json.dumps(run_faults(brokers, options.seed, faults), indent=1))
 
 
 if __name__ == "__main__":

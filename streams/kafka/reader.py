@@ -34,7 +34,7 @@ class Reader:
             enable_auto_commit=False,
             auto_offset_reset="none",
             metrics_enabled=False,
-            retry_backoff_ms=20,
+            retry_backoff_ms=5,
             fetch_max_wait_ms=wait_ms,
             fetch_max_bytes=2 * FETCH_BYTES,
             max_partition_fetch_bytes=max(FETCH_BYTES // len(offsets), 256 << 10),

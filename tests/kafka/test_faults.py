@@ -10,7 +10,7 @@ from tests.kafka.by_hand import Run
 
 def test_kills_a_freeze_and_a_broker_restart_change_no_output(start_broker):
     with start_broker() as broker:
-        result = run_faults(broker.address, broker, seed=1, faults=[*KILLS[:3], "freeze", "kill the broker"])
+        result = run_faults([broker], seed=1, faults=[*KILLS[:3], "freeze", "kill a broker"])
     assert sum(count for fault, count in result["faults"].items() if fault.startswith("kill")) == 4
 
 

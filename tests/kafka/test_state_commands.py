@@ -59,7 +59,7 @@ def test_a_rollback_assumes_no_label_for_events_whose_labels_have_gone_by(deploy
         run.feed({"id": n, "label": 1} for n in range(10))
     state.rollback(deployment.settings, "0s")
     with Run(deployment) as run:
-        run.feed({"id": n, "time": 1_800_007_200 + n, "x": n} for n in range(10, 20))
+        run.feed({"id": n, "time": 1_800_007_200 + n, "x": n, "label": 1} for n in range(10, 20))
         assert (run.engine.counts["events"], run.engine.counts["labels_assumed"]) == (20, 0)
 
 
