@@ -14,6 +14,7 @@ Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Real = Any  # a float of either width, or an array of them
 State = dict[str, Any]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

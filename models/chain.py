@@ -13,7 +13,6 @@ from driftchain.models.arrays import Floats, Ints, compiled
 from driftchain.models.block_solve import Block, BlockSolver, LinkPrior, inverse, sum_by_sub_dataset
 from driftchain.models.core_set import GramSolver, core_set_loop
 
-
 # Up to this many rows, the Gram matrix is the cheaper way to solve a link.
 GRAM_ROWS = 256
 
@@ -89,7 +88,7 @@ class Chain:
         if count == self._window:
             matrix, vector = solver.first_link_terms()
             self.covariance = inverse(precision + matrix)
-            self.mean = self.covariance @ (prior.information + vector)
+            self.mean = self.covariance @ (precision @ mean + vector)
             del steps[0]
         return Retrained(solver.links[-1], solver.offsets[-1], int(core[starts[-2] :].sum()))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles, compiled
+from driftchain.models.arrays import Floats, Ints, Real, Singles, compiled
 from driftchain.models.scaling import Scaling, squash
 
 FLAG_WEIGHT = 0.15
@@ -44,7 +44,7 @@ class Described(NamedTuple):
 
 
 @compiled
-def category_key(column: int, cell: float) -> float:
+def category_key(column: Real, cell: Real) -> Real:
     return column * 2.0**32 + cell
 
 
@@ -150,7 +150,7 @@ def _expand(
 
 
 @compiled
-def kernel_value(squared_distance: float, gamma: float) -> float:
+def kernel_value(squared_distance: Real, gamma: Real) -> Real:
     """The rational quadratic kernel (1 + γd²/4)⁻⁴: a mixture of RBF kernels that needs no exponential."""
     root = np.float32(1) / (np.float32(1) + np.float32(0.25) * gamma * squared_distance)
     return (root * root) * (root * root)

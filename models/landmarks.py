@@ -11,4 +11,5 @@ def nystrom_basis(landmark_gram: Floats, jitter: float = 1e-8) -> Floats:
     """B such that kernel(x, landmarks) @ B has the kernel as its inner product. `jitter` allows repeated landmarks."""
     ridge = jitter * max(np.trace(landmark_gram) / len(landmark_gram), 1e-12)
     factor = cholesky(landmark_gram + ridge * np.eye(len(landmark_gram)))
-    return np.triu(lapack.dtrtri(factor, lower=True)[0].T)
+    basis: Floats = np.triu(lapack.dtrtri(factor, lower=True)[0].T)
+    return basis

@@ -49,7 +49,7 @@ def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, size: int) -> Fe
         np.flatnonzero((share_missing > 0.02) & (share_missing < 0.98))[:NARROW],
         text_columns,
         _common_categories(cells, text_columns),
-        _whitening(squash.py_func(known_scores)),  # type: ignore[attr-defined]
+        _whitening(squash(known_scores)),
         np.zeros((0, 2), np.int64),
         np.zeros((0, 3), np.float32),
         np.zeros(0, np.float32),
@@ -74,7 +74,7 @@ def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, size: int) -> Fe
 
 
 def _common_categories(cells: Floats, columns: Ints) -> Floats:
-    keys = category_key.py_func(columns, cells[:, columns])  # type: ignore[attr-defined]
+    keys = category_key(columns, np.ascontiguousarray(cells[:, columns]))
     found, counts = np.unique(keys[~np.isnan(keys)], return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[: min(CATEGORIES, np.count_nonzero(counts > 1))]
     return np.sort(found[commonest])
@@ -121,5 +121,5 @@ def _with_landmarks(scaling: Scaling, layout: Layout, cells: Floats) -> tuple[La
     gamma = 1 / (2 * points.var(axis=0).sum() + 1e-3)
     lengths = np.einsum("ij,ij->i", points, points)
     distances = lengths + lengths[:, None] - 2 * points @ points.T
-    nystrom = nystrom_basis(kernel_value.py_func(distances, gamma), 1e-4)  # type: ignore[attr-defined]
+    nystrom = nystrom_basis(kernel_value(distances, gamma), 1e-4)
     return layout._replace(landmarks=np.ascontiguousarray(points.T, np.float32), gamma=float(gamma)), nystrom

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles, compiled
+from driftchain.models.arrays import Floats, Ints, Real, Singles, compiled
 
 # Standard scores are cut off here, so one wild value weighs no more than any extreme one.
 LIMIT = 8.0
@@ -33,7 +33,7 @@ def fit_scaling(cells: Floats, columns: Ints) -> Scaling:
 
 
 @compiled
-def squash(score: float) -> float:
+def squash(score: Real) -> Real:
     """Linear near 0 and a square root far from it, much like asinh, but it vectorizes."""
     return score / np.sqrt(np.sqrt(np.float32(1) + score * score))
 

@@ -25,7 +25,7 @@ class Staleness:
     def judge_step(self, feature_map: FeatureMap, cells: Floats, scores: Singles) -> bool:
         """Whether this closed step calls for a rebuild."""
         scaling, layout = feature_map.scaling, feature_map.layout
-        start, rebuilt, pause = self.counts.tolist()
+        start, rebuilt, pause = map(int, self.counts)
         self.counts[0] = end = start + len(cells)
         if end - rebuilt < pause:
             return False

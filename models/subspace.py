@@ -11,16 +11,12 @@ def leading_subspace(rows: Singles, size: int) -> Floats:
     if size >= rows.shape[1]:
         return np.eye(rows.shape[1])
     basis = _orthonormal(rows[np.linspace(0, len(rows) - 1, min(size, len(rows)), dtype=int)].T)
-    return (
-        basis
-        if len(rows) <= size
-        else _orthonormal(rows.T @ (rows @ basis.astype(np.float32) + _stir(len(rows), size)))
-    )
-
-
-def _stir(rows: int, size: int) -> Singles:
-    """A little noise, so that directions which the starting rows lack are found too."""
-    return (np.random.default_rng(0).random((rows, size), np.float32) - 0.5) / 16
+    if len(rows) <= size:
+        return basis
+    loadings = rows @ basis.astype(np.float32)
+    # A little noise, so that directions which the starting rows lack are found too.
+    loadings += (np.random.default_rng(0).random(loadings.shape, np.float32) - 0.5) / 16
+    return _orthonormal(rows.T @ loadings)
 
 
 def _orthonormal(columns: Singles) -> Floats:

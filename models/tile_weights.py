@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Ints, Singles, compiled
+from driftchain.models.arrays import Ints, Real, Singles, compiled
 from driftchain.models.turn import sign_for
 
 Places = NDArray[np.uint32]
 
 
 @compiled
-def logistic_update(sign: float, log_odds: float, variance: float) -> tuple[float, float]:
+def logistic_update(sign: float, log_odds: Real, variance: Real) -> tuple[float, float]:
     """How far the mean moves, and the variance falls, for each unit of covariance with the log odds."""
     probability = 1 / (1 + np.exp(-log_odds / np.sqrt(1 + variance * np.pi / 8)))
     curvature = max(probability * (1 - probability), 0.01)

@@ -101,10 +101,10 @@ def _boost(bins: Bins, labels: Ints, tried: Ints, mixes: Singles) -> tuple[Ints,
     for tree in range(COUNT):
         sample = np.arange(tree % stride, rows, stride)
         terms = np.zeros((len(sample), 2), np.float32)
-        for k, i in enumerate(sample):
+        for k, row in enumerate(sample):
             for c in range(outputs):
-                probability = odds[i, c] / (one + odds[i, c])
-                terms[k, 0] += mixes[tree, c] * (targets[i, c] - probability)
+                probability = odds[row, c] / (one + odds[row, c])
+                terms[k, 0] += mixes[tree, c] * (targets[row, c] - probability)
                 terms[k, 1] += probability * (one - probability)
         _choose_splits(bins, sample, terms, tried[tree], columns[tree], cuts[tree])
 

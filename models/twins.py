@@ -1,6 +1,7 @@
 """Each stream's TPMSVM, linear in the compact features, updated by generalized KKT as its labels arrive."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, compiled, grown
 from driftchain.models.plane import (
@@ -18,6 +19,8 @@ LABELS_PER_UPDATE = 32
 NU = 0.8
 TOLERANCE = 3e-2
 CLIP = 3.0
+
+Classes = NDArray[np.uint8]
 
 
 class Twins:
@@ -62,8 +65,8 @@ class Twins:
         samples[filled] = self.samples[filled] @ matrix.astype(np.float32) + shift
         self.samples, self.planes = samples, np.zeros((*self.planes.shape[:2], len(shift) + 1))
         for stream in np.flatnonzero(self.counts >= LABELS_PER_UPDATE).tolist():
-            rings = self.samples, self.labels, self.weights, self.in_problem
-            _update(*(ring[stream] for ring in rings), self.counts[stream], self.planes[stream])
+            ring = self.samples[stream], self.labels[stream], self.weights[stream], self.in_problem[stream]
+            _update(*ring, self.counts[stream], self.planes[stream])
 
     def retire_streams(self, slots: Ints) -> None:
         slots = slots[slots < len(self.counts)]
@@ -99,7 +102,7 @@ def _run(
     compact: Singles,
     inputs: Singles,
     samples: Singles,
-    ring_labels: Ints,
+    ring_labels: Classes,
     weights: Floats,
     in_problem: Mask,
     counts: Ints,
@@ -137,7 +140,7 @@ def _run(
 
 
 @compiled
-def _update(samples: Singles, labels: Ints, weights: Floats, in_problem: Mask, count: int, planes: Floats) -> int:
+def _update(samples: Singles, labels: Classes, weights: Floats, in_problem: Mask, count: int, planes: Floats) -> int:
     """Admit the newest samples and solve each class's plane again. Returns how many rows entered a problem."""
     filled, size = min(count, RING), samples.shape[1]
     sums, everything = np.zeros((len(planes), size)), np.zeros(size)
@@ -156,7 +159,7 @@ def _update(samples: Singles, labels: Ints, weights: Floats, in_problem: Mask, c
         # Without a plane there is nothing to judge rows by, so all are new and all are admitted.
         unjudged = not plane.any()
         for i, place in enumerate(own):
-            distances[i] = _distance(planes, c, samples, place)
+            distances[i] = _distance(planes, c, samples, int(place))
             is_new[i] = unjudged or (count - 1 - place) % RING < LABELS_PER_UPDATE
         keep_within, admit_within = automatic_thresholds(distances, is_new, kept)
         admissions += select_rows(distances, own_weights, is_new, kept, keep_within, admit_within, NU)

@@ -19,7 +19,7 @@ PREDICT = NO_LABEL = -1
 
 # Long lists are saved already packed, which keeps a snapshot off the latency path.
 _NONE = msgspec.msgpack.encode([])
-_EMPTY = {"waiting": _NONE, "early": _NONE, "settled": None, "number": 0, "rate": 1.0, "room": math.inf}
+_EMPTY: State = {"waiting": _NONE, "early": _NONE, "settled": None, "number": 0, "rate": 1.0, "room": math.inf}
 
 
 class Waiting(msgspec.Struct, array_like=True, gc=False):
@@ -66,7 +66,8 @@ class Join:
         self._freed: list[int] = []  # still read by the agenda in hand
 
         # Labels that came first, oldest first: (id, stream or None) -> (class, deadline).
-        self._early = dict(msgspec.msgpack.decode(state["early"], type=list[tuple[tuple[str, str | None], tuple[int, float]]]))
+        early = msgspec.msgpack.decode(state["early"], type=list[tuple[tuple[str, str | None], tuple[int, float]]])
+        self._early = dict(early)
         self._settled = Settled(state["settled"])
 
     def state(self) -> tuple[State, Ints]:
@@ -133,7 +134,9 @@ class Join:
                 # The clock takes three events to follow a jump, which must not cut their wait short.
                 since = now if record.time is None or record.time < now else record.time
                 self._number += 1
-                self._hold(Waiting(id, stream, row, self._number, since + self._wait if since == since else math.inf, label))
+                self._hold(
+                    Waiting(id, stream, row, self._number, since + self._wait if since == since else math.inf, label)
+                )
         return agenda
 
     def tidy(self, now: float, room: int) -> None:
@@ -159,7 +162,9 @@ class Join:
         entries = self._by_id.get(id)
         if entries and stream is None and len(entries) > 1:
             named = ", ".join(repr(name) for name in list(entries)[:3])
-            reason = f"events with the id {id!r} wait in {len(entries)} streams ({named}); the label must name its stream"
+            reason = (
+                f"events with the id {id!r} wait in {len(entries)} streams ({named}); the label must name its stream"
+            )
             agenda.refusals.append((position, Refusal("ambiguous_label", reason)))
         elif entries and (entry := next(iter(entries.values())) if stream is None else entries.get(stream)):
             if entry.label >= 0:

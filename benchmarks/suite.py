@@ -1,0 +1,67 @@
+"""The data sets of a benchmark folder, and the engine run over one of them.
+
+The folder holds NAME.csv.gz for each set, suite.json with each set's step and label delay, and peers.csv.
+"""
+
+import csv
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from driftchain.service.engine import Engine
+from driftchain.service.engine_config import EngineConfig
+from driftchain.service.label_delay import delay_labels
+from driftchain.service.replay import replay
+from driftchain.service.scoring import Scorecard
+from driftchain.streams.files import EventFile
+
+
+@dataclass
+class DataSet:
+    name: str
+    step: str
+    label_delay: str
+    events: list
+
+    @classmethod
+    def load(cls, folder: Path, name, settings_of=None):
+        settings = json.loads((folder / "suite.json").read_text())[settings_of or name]
+        return cls(name, **settings, events=list(EventFile(folder / f"{name}.csv.gz")))
+
+    def records(self, events=None):
+        """Events without their labels, and each label as a message at the moment it becomes known."""
+        return list(delay_labels(self.events if events is None else events, self.label_delay, EngineConfig()))
+
+    def outputs(self, records, **settings):
+        return (output for _, output in replay(Engine(EngineConfig(step=self.step, **settings)), records))
+
+    def score(self, records, card=None, **settings):
+        card = card or Scorecard()
+        for output in self.outputs(records, **settings):
+            for scored in output.scored:
+                card.add(scored)
+        return card
+
+    def by_stream(self):
+        streams = {}
+        for event in self.events:
+            streams.setdefault(event.stream, []).append(event)
+        return streams
+
+
+def set_names(folder: Path):
+    return list(json.loads((folder / "suite.json").read_text()))
+
+
+def best_peers(folder: Path, name):
+    """The best (accuracy, peer) and the best (log loss, peer) on a set."""
+    with (folder / "peers.csv").open(newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["set"] == name]
+    return (
+        max((float(row["accuracy"]), row["peer"]) for row in rows),
+        min((float(row["log_loss"]), row["peer"]) for row in rows),
+    )
+
+
+def print_row(*cells, head=False):
+    print("| " + " | ".join(map(str, cells)) + " |" + ("\n" + "|---" * len(cells) + "|") * head, flush=True)
