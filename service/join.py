@@ -15,7 +15,7 @@ from driftchain.service.engine_config import EngineConfig
 from driftchain.service.settled import Settled
 from driftchain.streams.event import Event, Refusal
 
-PREDICT = NO_LABEL = -1
+PREDICT = NO_LABEL = GONE = -1
 
 # Long lists are saved already packed, which keeps a snapshot off the latency path.
 _NONE = msgspec.msgpack.encode([])
@@ -55,13 +55,13 @@ class Join:
         self._limit = config.max_waiting
         self._room: float = state["room"]
 
-        self._queue = {entry.number: entry for entry in msgspec.msgpack.decode(state["waiting"], type=list[Waiting])}
+        self._entries = msgspec.msgpack.decode(state["waiting"], type=list[Waiting])  # oldest first; some have left
         self._by_id: dict[str, dict[str, Waiting]] = {}
-        for row, entry in enumerate(self._queue.values()):
+        for row, entry in enumerate(self._entries):
             entry.row = row
             self._by_id.setdefault(entry.id, {})[entry.stream] = entry
-        self._index_deadlines()
-        self.rows = len(self._queue)
+        self.rows = self.waiting_events = len(self._entries)
+        self._compact()
         self._free: list[int] = []
         self._freed: list[int] = []  # still read by the agenda in hand
 
@@ -72,9 +72,9 @@ class Join:
 
     def state(self) -> tuple[State, Ints]:
         """The state, and the rows that must be saved with it. Restoring numbers those rows from 0."""
-        entries = self._queue.values()
+        entries = self._still_waiting()
         state = {
-            "waiting": msgspec.msgpack.encode(list(entries)),
+            "waiting": msgspec.msgpack.encode(entries),
             "early": msgspec.msgpack.encode(list(self._early.items())),
             "settled": self._settled.state(),
             "number": self._number,
@@ -82,10 +82,6 @@ class Join:
             "room": self._room,
         }
         return state, np.array([entry.row for entry in entries], np.int64)
-
-    @property
-    def waiting_events(self) -> int:
-        return len(self._queue)
 
     @property
     def waiting_labels(self) -> int:
@@ -101,7 +97,7 @@ class Join:
 
         for position, record in enumerate(records):
             now = clocks[position]
-            if self._deadlines and self._deadlines[0][0] < now:
+            if self._first_deadline < now:
                 self._end_waits(now, position, agenda)
             label = NO_LABEL
             if record.label is not None and (label := class_index(record.label)) < 0:
@@ -142,15 +138,15 @@ class Join:
     def tidy(self, now: float, room: int) -> None:
         """Upkeep at fixed points of the input. `room` is how many events fit the memory set aside for them."""
         self._room = room
-        if len(self._queue) < self._capacity / 2:
+        if self.waiting_events < self._capacity / 2:
             self.sample_rate = min(1.0, self.sample_rate * 1.05)
-        if len(self._deadlines) > 2 * len(self._queue):
-            self._index_deadlines()
+        if len(self._entries) > 2 * self.waiting_events:
+            self._compact()
         self._settled.forget_beyond(self._limit)
         self._drop_early([key for key, (_, deadline) in self._early.items() if deadline < now])
 
     def forget_waiting(self) -> None:
-        for entry in list(self._queue.values()):
+        for entry in self._still_waiting():
             self._drop(entry, "events_expired")
         self._drop_early(list(self._early))
 
@@ -198,12 +194,17 @@ class Join:
             del self._early[key]
 
     def _hold(self, entry: Waiting) -> None:
-        self._queue[entry.number] = entry
-        self._by_id.setdefault(entry.id, {})[entry.stream] = entry
-        heapq.heappush(self._deadlines, (entry.deadline, entry.number))
-        if self._wait_is_stated and self.sample_rate < 1 and _draw(entry) > self.sample_rate:
+        self._entries.append(entry)
+        if entry.id in self._by_id:
+            self._by_id[entry.id][entry.stream] = entry
+        else:
+            self._by_id[entry.id] = {entry.stream: entry}
+        if entry.deadline < self._first_deadline:
+            self._first_deadline = entry.deadline
+        self.waiting_events += 1
+        if self.sample_rate < 1 and self._wait_is_stated and _draw(entry) > self.sample_rate:
             self._drop(entry, "events_sampled_out")
-        elif len(self._queue) > self._limit or len(self._queue) > self._room:
+        elif self.waiting_events > self._limit or self.waiting_events > self._room:
             self._thin()
 
     def _thin(self) -> None:
@@ -212,7 +213,7 @@ class Join:
         A stated wait is served in full to an even sample. Otherwise we cannot know how long labels take, so an event's
         chance to stay falls with its age: prompt labels all join, and slow ones still find a sample.
         """
-        entries = list(self._queue.values())
+        entries = self._still_waiting()
         ranks = np.array([_draw(entry) for entry in entries])
         ages = np.array([self._number + 1 - entry.number for entry in entries])
         order = np.argsort(ranks if self._wait_is_stated else ranks * ages, kind="stable")
@@ -223,9 +224,14 @@ class Join:
             self._drop(entries[index], "events_sampled_out")
 
     def _end_waits(self, now: float, position: int, agenda: Agenda) -> None:
+        # Most events leave long before their deadline, so they enter the heap only when one may be due.
+        for entry in self._entries[self._in_heap :]:
+            if entry.row != GONE:
+                heapq.heappush(self._deadlines, (entry.deadline, entry.number, entry))
+        self._in_heap = len(self._entries)
         while self._deadlines and self._deadlines[0][0] < now:
-            entry = self._queue.get(heapq.heappop(self._deadlines)[1])
-            if entry is None:
+            entry = heapq.heappop(self._deadlines)[2]
+            if entry.row == GONE:
                 continue
             if entry.label >= 0:
                 self._learn(entry, entry.label, position, agenda)
@@ -235,6 +241,7 @@ class Join:
                 self._learn(entry, self._classes.index(self._assumed, always=True), position, agenda)
             else:
                 self._drop(entry, "events_expired")
+        self._first_deadline = self._deadlines[0][0] if self._deadlines else math.inf
 
     def _learn(self, entry: Waiting, label: int, position: int, agenda: Agenda) -> None:
         agenda.rows.append(entry.row)
@@ -247,16 +254,23 @@ class Join:
         self._release(entry)
 
     def _release(self, entry: Waiting) -> None:
-        del self._queue[entry.number]
+        self.waiting_events -= 1
         entries = self._by_id[entry.id]
         if len(entries) == 1:
             del self._by_id[entry.id]
         else:
             del entries[entry.stream]
         self._freed.append(entry.row)
+        entry.row = GONE
 
-    def _index_deadlines(self) -> None:
-        self._deadlines = sorted((entry.deadline, entry.number) for entry in self._queue.values())
+    def _still_waiting(self) -> list[Waiting]:
+        return [entry for entry in self._entries if entry.row != GONE]
+
+    def _compact(self) -> None:
+        self._entries = self._still_waiting()
+        self._deadlines: list[tuple[float, int, Waiting]] = []
+        self._in_heap = 0
+        self._first_deadline = min((entry.deadline for entry in self._entries), default=math.inf)
 
 
 def _draw(entry: Waiting) -> float:
