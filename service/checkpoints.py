@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from driftchain.service.engine import Engine
 from driftchain.service.engine_config import EngineConfig
@@ -30,6 +31,7 @@ class Checkpoints:
         self._publisher = Publisher(cluster, self._model)
         self.log = StateLog(cluster, self._model)
         self.mark = Mark(0, time.time(), 0, 0, {})
+        self.meanwhile: Callable[[], None] = lambda: None  # work to do while a commit's records are on their way
         self._snapshot_sequence = 0
         self._work_between = parse_duration(cluster.settings.snapshot_after)
         self._history_interval = parse_duration(cluster.settings.history_interval)
@@ -96,7 +98,8 @@ class Checkpoints:
         if entry:
             self.mark = entry.mark
         was_busy = self.busy
-        self._publisher.commit(answers, self.log.next_records(entry), entry.mark.positions if entry else {})
+        positions = entry.mark.positions if entry else {}
+        self._publisher.commit(answers, self.log.next_records(entry), positions, self.meanwhile)
         if was_busy and not self.busy:
             log.debug("snapshot committed", extra={"model": self._model})
         try:

@@ -99,6 +99,7 @@ class Owner:
                 status.restored(engine, seconds)
                 log.info("serving", extra=about | {"events": engine.counts["events"], "restore_seconds": seconds})
                 worker = Worker(self._name, config, engine, status, consumer, checkpoints)
+                checkpoints.meanwhile = worker.read_ahead
                 while self._assigned:
                     worker.cycle(READ_WAIT_SECONDS)
                     self.active_at, self.fault, self._complaint = time.monotonic(), None, ""

@@ -64,7 +64,7 @@ def last_mark(stored: "Stored") -> Mark | None:
     """Where the model stands, which may be known even when its engine cannot be recovered."""
     try:
         return unseal(stored.entries.get(stored.latest) or b"", Entry).mark
-    except Damaged:
+    except UserError:
         return None
 
 

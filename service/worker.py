@@ -20,6 +20,9 @@ from driftchain.streams.wire import Decoder
 
 log = logging.getLogger(__name__)
 
+# A batch this large means that more is waiting.
+BACKLOG_EVENTS = 4096
+
 
 class Source(Protocol):
     waiting_for: str | None
@@ -57,15 +60,15 @@ class Worker:
         self._decoders = {topic: Decoder(topic, topic_config) for topic, topic_config in config.topics.items()}
         self._last_input = time.monotonic()
         self._waiting_for: str | None = None
+        self._may_read_ahead = False
+        self._ahead: tuple[Batch, Progress] | None = None
 
     def cycle(self, wait: float) -> None:
         """If this raises, the engine may be ahead of what was committed, and must be dropped."""
-        engine, source, sink = self._engine, self._source, self._sink
+        engine, sink = self._engine, self._sink
 
         # 1. Read and decode as much as one transaction should hold.
-        batch = Batch(source.peek(0 if sink.busy else wait), self._decoders)
-        progress = source.advance(len(batch.records))
-        self._show_source()
+        (batch, progress), self._ahead = self._ahead or self._read(0 if sink.busy else wait), None
         if batch.records:
             self._last_input = time.monotonic()
         ticks = self._tick_is_due()
@@ -82,7 +85,7 @@ class Worker:
         codes, rejected = batch.rejects(output.refusals, progress.gaps, self._config.reject_bytes)
         answers = Answers(batch.answers(output.predictions), list(map(drift_message, output.drift)), rejected)
         mark = Mark(sink.mark.sequence + 1, time.time(), engine.step, engine.counts["events"], progress.positions)
-        started = time.perf_counter()
+        started, self._may_read_ahead = time.perf_counter(), len(batch.events) >= BACKLOG_EVENTS
         sink.commit(answers, Entry("tick" if ticks else "process", mark, batch.events))
 
         # 4. Only now has any of it happened.
@@ -94,6 +97,17 @@ class Worker:
         for gap in progress.gaps:
             self._status.failed("gap")
             log.error("input is missing", extra={"model": self._name, **gap._asdict()})
+
+    def read_ahead(self) -> None:
+        """For the sink to call while it waits for the broker: in a backlog, do the next cycle's step 1."""
+        if self._may_read_ahead:
+            self._may_read_ahead, self._ahead = False, self._read(0)
+
+    def _read(self, wait: float) -> tuple[Batch, Progress]:
+        batch = Batch(self._source.peek(wait), self._decoders)
+        progress = self._source.advance(len(batch.records))
+        self._show_source()
+        return batch, progress
 
     def _tick_is_due(self) -> bool:
         slice_seconds = self._engine.config.step_seconds

@@ -9,15 +9,18 @@ from quixstreams import Application
 from river import forest, linear_model, preprocessing
 
 address, source, group, learner, state_folder = sys.argv[1:]
-if learner == "forest":
-    model = forest.ARFClassifier(n_models=10, seed=0)
-else:
-    model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+TEXT = ["stream", "WindGustDir", "WindDir9am", "WindDir3pm", "RainToday"]
+# River's trees run in native code only while every feature is a number, so the forest is timed both ways.
+model = {
+    "nominal-forest": forest.ARFClassifier(n_models=10, nominal_attributes=TEXT, seed=1),
+    "one-hot-forest": forest.ARFClassifier(n_models=10, seed=1),
+    "logistic": preprocessing.StandardScaler() | linear_model.LogisticRegression(),
+}[learner]
 
 
 def answer(event):
     cells = {name: cell for name, cell in event["features"].items() if cell is not None} | {"stream": event["stream"]}
-    if learner != "forest":  # the forest splits on text as it is
+    if learner != "nominal-forest":
         cells = dict((f"{name}={cell}", 1.0) if type(cell) is str else (name, cell) for name, cell in cells.items())
     probabilities = model.predict_proba_one(cells)
     model.learn_one(cells, str(event["label"]) == "1")

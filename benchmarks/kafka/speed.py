@@ -36,7 +36,7 @@ PARTS = ("quix", "arrays", "latency", "idle", "replicas")
 HERE = Path(__file__).parent
 CORES = sorted(os.sched_getaffinity(0))
 MEASURED, OTHERS = {CORES[0]}, set(CORES[1:] or CORES)
-LONGEST_RUN_SECONDS = 25
+LONGEST_RUN_SECONDS = 20
 PER_RECORD = 100
 
 
@@ -95,11 +95,16 @@ class Bench:
     def quix(self, learner: str) -> float:
         group = f"{self._home.prefix}-{learner}"
         arguments = [self._address, self._home.input("single"), group, learner, self._home.folder]
-        command = [quix_python(), "-P", HERE / "quix_peer.py", *arguments]
+        command = [quix_python(), "-P", "-Wignore", HERE / "quix_peer.py", *arguments]
         with pinned(MEASURED):
             peer = subprocess.Popen(command)
+
+        def committed() -> int:
+            assert peer.poll() is None, "the peer failed"
+            return self._committed(group)()
+
         try:
-            return commit_rate(self._committed(group), len(self.values))
+            return commit_rate(committed, len(self.values))
         finally:
             peer.kill()
             peer.wait()
@@ -176,13 +181,13 @@ def measure(bench: Bench, parts: Sequence[str]) -> Iterator[tuple[str, Any]]:
     peak = bench.ours()
     yield "ours, events/s", round(peak)
     if "quix" in parts:
-        linear, forest, logistic = bench.ours(features="linear"), bench.quix("forest"), bench.quix("logistic")
+        linear, peers = bench.ours(features="linear"), {}
         yield "ours linear, events/s", round(linear)
-        yield "Quix with the forest, events/s", round(forest)
-        yield "Quix with logistic regression, events/s", round(logistic)
-        yield "ours / Quix with the forest (target 20)", round(peak / forest, 2)
-        yield "ours / Quix with logistic regression (target 1)", round(peak / logistic, 2)
-        yield "ours linear / Quix with logistic regression (target 2)", round(linear / logistic, 2)
+        for learner, target in ("nominal-forest", 20), ("one-hot-forest", 20), ("logistic", 1):
+            peers[learner] = bench.quix(learner)
+            yield f"Quix {learner}, events/s", round(peers[learner])
+            yield f"ours / Quix {learner} (target {target})", round(peak / peers[learner], 2)
+        yield "ours linear / Quix logistic (target 2)", round(linear / peers["logistic"], 2)
     if "arrays" in parts:
         arrays, engine = bench.ours(PER_RECORD), bench.engine()
         yield f"ours with {PER_RECORD} events a record, events/s", round(arrays)

@@ -117,16 +117,22 @@ def _replace(settings: Settings, make_engine: Callable[[Cluster, str], Engine], 
                 positions = starting_positions(cluster, {*config.topics, *(positions or {})}, start)
             elif positions is None:
                 raise UserError(f"the input offsets of {name} are lost; say where to read from with --start")
-            undo = None
-            with contextlib.suppress(Damaged):
-                current = recover(stored, _warn)
-                undo = checkpoints.archive(current.engine, current.mark)
+            undo = None if stored.untouched else _archive_current(checkpoints, stored)
             checkpoints.replace(engine, stored.latest, positions)
             checkpoints.archive(engine, checkpoints.mark)
     reading = f"from the {start} offsets" if start else "on from where it stopped"
     print(f"{name} is now at {_summary(engine)}, and reads {reading}.")
     if undo:
         print(f"To undo this within a day: driftchain state rollback --to {_iso(undo)}")
+
+
+def _archive_current(checkpoints: Checkpoints, stored: Stored) -> float | None:
+    try:
+        current = recover(stored, _warn)
+    except Exception:  # whatever keeps the state from loading may be why it is being replaced
+        _warn("the present state cannot be loaded, so it leaves no rollback point")
+        return None
+    return checkpoints.archive(current.engine, current.mark)
 
 
 def _current_positions(cluster: Cluster, name: str, stored: Stored) -> Positions | None:

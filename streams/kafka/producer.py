@@ -8,7 +8,7 @@ import functools
 import queue
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
@@ -58,7 +58,7 @@ class _Producer:
         self._client._unregister_cleanup()
         self._client._sender.force_close()
 
-    def deliver(self, batches: list[Any], deadline: float) -> None:
+    def enqueue(self, batches: list[Any]) -> None:
         accumulator = self._client._accumulator
         for partition in {batch.topic_partition for batch in batches}:
             self._client.partitions_for(partition.topic)
@@ -68,6 +68,9 @@ class _Producer:
             with accumulator._tp_lock(batch.topic_partition):
                 accumulator._batches[batch.topic_partition].append(batch)
                 accumulator._incomplete.add(batch)
+        self._client._sender.wakeup()
+
+    def confirm(self, batches: list[Any], deadline: float) -> None:
         for batch in batches:
             self._wait(batch.produce_future, deadline)
             if failure := batch.produce_future.value[2]:
@@ -97,13 +100,20 @@ class Transactions(_Producer):
             self.close()
             raise
 
-    def commit(self, messages: Mapping[Partition, Sequence[Message]], offsets: Mapping[Partition, int]) -> None:
+    def commit(
+        self,
+        messages: Mapping[Partition, Sequence[Message]],
+        offsets: Mapping[Partition, int],
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> None:
         """Write the messages, and the offsets to the group of the same name: all of it or none."""
         now, deadline = _now_ms(), time.monotonic() + TRANSACTION_SECONDS
         batches = [batch for partition, held in messages.items() for batch in pack(partition, held, [now] * len(held))]
         with trying_to(f"commit to the topics and group of {self._name}"):
             self._client.begin_transaction()
-            self.deliver(batches, deadline)
+            self.enqueue(batches)
+            meanwhile()
+            self.confirm(batches, deadline)
             if offsets:
                 positions = {TopicPartition(*p): OffsetAndMetadata(offset, "", -1) for p, offset in offsets.items()}
                 self._wait(self._transaction.send_offsets_to_transaction(positions, self._name), deadline)
@@ -148,7 +158,8 @@ def _write_waiting(
         batches = [batch for partition, share in shares.items() for batch in pack(partition, *zip(*share, strict=True))]
         with trying_to(f"write to {topic}"):
             try:
-                producer.deliver(batches, time.monotonic() + DELIVERY_SECONDS)
+                producer.enqueue(batches)
+                producer.confirm(batches, time.monotonic() + DELIVERY_SECONDS)
             except errors.MessageSizeTooLargeError:
                 size = max(batch.records.size_in_bytes() for batch in batches)
                 raise UserError(f"max.message.bytes of the topic {topic} is too low for {size:,} bytes") from None

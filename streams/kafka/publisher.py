@@ -1,7 +1,7 @@
 """Commits a model's outputs, state and input offsets in one transaction."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.own_topics import checked_own_topics
@@ -21,7 +21,13 @@ class Publisher:
     def close(self) -> None:
         self._transactions.close()
 
-    def commit(self, answers: Answers, state: Mapping[Partition, list[Message]], positions: Positions) -> None:
+    def commit(
+        self,
+        answers: Answers,
+        state: Mapping[Partition, list[Message]],
+        positions: Positions,
+        meanwhile: Callable[[], None],
+    ) -> None:
         messages: defaultdict[Partition, list[Message]] = defaultdict(list, state)
         partitions = self._topics["predictions"].partitions
         if len(partitions) == 1:
@@ -38,5 +44,5 @@ class Publisher:
             present = {p for topic in self._cluster.topics(positions).values() for p in topic.partitions}
             self._offsets = {partition: at for partition, at in offsets.items() if partition not in present}
         moved = dict(offsets.items() - (self._offsets or {}).items())
-        self._transactions.commit({partition: held for partition, held in messages.items() if held}, moved)
+        self._transactions.commit({partition: held for partition, held in messages.items() if held}, moved, meanwhile)
         self._offsets = offsets or self._offsets

@@ -27,6 +27,7 @@ class Run(ExitStack):
             self.push(stack.pop_all())
         self.status.restored(self.engine, 0)
         self.worker = Worker(model, config, self.engine, self.status, consumer, self.checkpoints)
+        self.checkpoints.meanwhile = self.worker.read_ahead
 
     def until(self, condition, what="the worker"):
         # A failure of the worker must reach the test, so it is kept apart from the retries of `until`.

@@ -5,7 +5,8 @@ from kafka.admin import ConfigResource, ConfigResourceType
 
 from benchmarks.kafka.traffic import Traffic, audit
 from driftchain.service import engine as engine_module
-from driftchain.streams import chunks
+from driftchain.service import worker
+from driftchain.streams import batch, chunks
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka import state_log
 from driftchain.streams.kafka.connection import BrokerError
@@ -84,6 +85,19 @@ def test_a_crash_between_the_transactions_of_a_snapshot(deploy, traffic, monkeyp
         run.until(lambda: run.checkpoints.busy)
     deployment.configure({"m": {"idle_ticks": False}})
     assert not carries_on(deploy, deployment, traffic).status.errors
+
+
+def test_input_read_ahead_in_a_backlog_is_read_again_after_a_handover(deploy, deployment, traffic, monkeypatch):
+    monkeypatch.setattr(batch, "MAX_EVENTS", 300)
+    monkeypatch.setattr(worker, "BACKLOG_EVENTS", 100)
+    deployment.send(traffic.take(1500))
+    with Run(deployment) as run:
+        run.until(lambda: run.engine.counts["events"] > 300)
+        assert (
+            run.consumer.lag[deployment.input()] < 1500 - run.checkpoints.mark.positions[deployment.input()].offsets[0]
+        )
+        run.snapshot()
+    carries_on(deploy, deployment, traffic)
 
 
 def test_a_fenced_owner_commits_nothing(deploy, deployment, traffic):

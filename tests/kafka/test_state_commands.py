@@ -6,6 +6,7 @@ import pytest
 from benchmarks.kafka.traffic import Traffic, answers, audit, largest_difference
 from driftchain.service.commands import state
 from driftchain.service.recovery import load_engine
+from driftchain.streams import snapshots
 from driftchain.streams.errors import UserError
 from tests.kafka.by_hand import Run, delete_topic, rewrite_state
 
@@ -119,6 +120,23 @@ def test_a_damaged_snapshot_never_undoes_a_reset(deployment, admin):
     rewrite_state(admin, deployment, damage_the_newest)
     with pytest.raises(UserError, match="from before an import, a rollback or a reset"):
         Run(deployment)
+
+
+def test_an_older_export_replaces_a_state_of_a_newer_format(deployment, tmp_path, monkeypatch):
+    with Run(deployment) as run:
+        run.feed(labelled(range(100)))
+        state.export_state(deployment.settings, tmp_path / "m.state")
+        with monkeypatch.context() as patch:
+            patch.setattr(snapshots, "FORMAT", snapshots.FORMAT + 1)
+            run.feed(labelled(range(100, 110)))
+            run.snapshot()
+    with pytest.raises(UserError, match="needs a newer driftchain"):
+        Run(deployment)
+    state.import_state(deployment.settings, tmp_path / "m.state")
+    with Run(deployment) as run:
+        run.feed(labelled([110]))
+        assert run.engine.counts["events"] == 101
+    assert [answer["id"] for answer in deployment.read()] == list(range(111))
 
 
 def test_a_lost_state_topic_is_mended_by_a_rollback_without_repeating_input(deploy, admin, capsys):
