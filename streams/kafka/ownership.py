@@ -1,5 +1,6 @@
 """Shares the models among replicas: whoever the consumer group gives a model's state topic owns that model."""
 
+import time
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -12,6 +13,7 @@ from driftchain.streams.kafka.settings import KafkaSettings
 from driftchain.streams.spans import parse_duration
 
 HEARTBEAT_MS = 500
+POLL_SECONDS = 10
 
 
 class Ownership:
@@ -25,7 +27,7 @@ class Ownership:
         take: Callable[[list[str]], None],
         give_up: Callable[[list[str]], None],
     ) -> None:
-        self._group = settings.replica_group
+        self._group, self._poll_due = settings.replica_group, 0.0
         model_of = {settings.topic(model, "state"): model for model in models}
         assignor = CooperativeStickyAssignor()
         self._consumer = consumer = connect(
@@ -69,6 +71,11 @@ class Ownership:
 
     def poll(self) -> None:
         """Call this without pause: the client repeats a join that completes between two polls."""
+        # Heartbeats need no polls, and polling a settled group would cost most of what an idle replica spends.
+        if not self._consumer._coordinator.need_rejoin() and time.monotonic() < self._poll_due:
+            time.sleep(0.05)
+            return
+        self._poll_due = time.monotonic() + POLL_SECONDS
         with trying_to(f"join the group {self._group}"):
             self._consumer.poll(timeout_ms=500)
 

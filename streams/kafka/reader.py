@@ -24,7 +24,7 @@ class OffsetsGone(BrokerError):
 
 
 class Reader:
-    def __init__(self, settings: KafkaSettings, offsets: Mapping[Partition, int], wait_ms: int = 250) -> None:
+    def __init__(self, settings: KafkaSettings, offsets: Mapping[Partition, int], wait_ms: int = 500) -> None:
         self._task = f"read {', '.join(sorted({partition.topic for partition in offsets}))}"
         self._partitions = {partition: TopicPartition(*partition) for partition in offsets}
         self._consumer = connect(
@@ -60,9 +60,8 @@ class Reader:
                 rewind = {Partition(*cut): at.offset for cut, at in error.divergent_offsets.items() if at}
                 raise OffsetsGone(rewind) from None
             # Fetch ahead only in a backlog. Otherwise the next poll would get just the first record to arrive.
-            if fetched and any(
-                end > at for end, at in zip(self.ends().values(), self.positions().values(), strict=True)
-            ):
+            positions = self.positions()
+            if any(self._consumer.highwater(partition) > positions[partition] for partition in fetched):
                 self._consumer._fetcher.send_fetches()
         return {Partition(*p): list(chain.from_iterable(batch.value for batch in held)) for p, held in fetched.items()}
 
