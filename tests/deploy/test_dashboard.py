@@ -105,6 +105,8 @@ def test_every_query_of_the_dashboard_has_data(prometheus):
 def test_the_drifts_reach_prometheus(prometheus):
     assert prometheus.value("driftchain_events_total") == EVENTS
     assert [prometheus.value(f'driftchain_alarms_total{{scope="{scope}"}}') for scope in ("model", "stream")] == [1, 1]
+    (alarms,) = [panel for panel in DASHBOARD["panels"] if panel["title"] == "Alarms"]
+    assert set(prometheus.history(alarms["targets"][0]["expr"])) == {0, 1}
     assert prometheus.value('driftchain_stream_alarm{stream="machine-07"}') == 1
 
 
