@@ -10,11 +10,13 @@ from sklearn.cluster import KMeans
 from driftchain.models.arrays import Floats, Mask
 from driftchain.models.block_solve import Block, BlockSolver, stream_bounds
 from driftchain.models.chain_kernel import NO_SUB_DATASET, ChainKernel, Points
+from driftchain.models.core_set import core_set_loop
 from driftchain.models.kernels import Kernel, tiles
 from driftchain.models.landmarks import nystrom_basis
 
 BLOCK_ROWS = 2048
 POOL_PER_LANDMARK = 30
+THINNING = 8
 
 
 def choose_landmarks(samples: Floats, count: int, random: np.random.RandomState) -> Floats:
@@ -88,6 +90,22 @@ class ExplicitModel(NamedTuple):
         margins = np.empty((points.size, self.links.shape[2]))
         for part in tiles(points.size):
             rows, links, sub_datasets = points.take(part)
+            if not (np.ptp(links) or np.ptp(sub_datasets)):  # one set of weights serves every row
+                links, sub_datasets = links[:1], sub_datasets[:1]
             weights = self.links[links] + self.offsets[sub_datasets] * (sub_datasets != NO_SUB_DATASET)[:, None, None]
             margins[part] = np.einsum("ij,ijk->ik", self.features(rows), weights)
         return margins
+
+
+def guess_core_set(
+    chain: ChainKernel, features: Features, points: Points, signs: Floats, penalty: float, room: float
+) -> Mask:
+    """From a thinned problem with the same total penalty. It saves rounds that would each rebuild every feature."""
+    sample = np.arange(0, points.size, THINNING)
+    few = points.take(sample)
+    solver = ExplicitProblem(chain, features, few, THINNING * penalty, room).solver(signs[sample])
+    core_set_loop(solver, signs[sample], np.zeros(few.size), THINNING * penalty, tol=0.1)
+    offsets = np.zeros((points.sub_datasets[-1] + 1, features.size))
+    offsets[np.unique(few.sub_datasets)] = np.concatenate(solver.offsets)
+    margins = ExplicitModel(features, solver.links[..., None], offsets[..., None]).margins(points)
+    return signs * margins[:, 0] < 1

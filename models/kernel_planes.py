@@ -48,6 +48,7 @@ class KernelPlanes:
         self.biases, self.gaps = np.zeros(classes), np.zeros(classes)
         self.admitted = self.rounds = 0  # by the last batch
         self._grams: dict[int, KeptGram] = {}
+        self._lengths: dict[int, float] = {}  # of each w, as a guess at the next
 
     def __getstate__(self) -> State:
         return vars(self) | {"_grams": {}}  # large, and the next batch can build them again
@@ -67,6 +68,7 @@ class KernelPlanes:
         )
         self.biases, self.gaps = self.biases @ spread, self.gaps @ spread
         self._grams = {int(places[label]): gram for label, gram in self._grams.items()}
+        self._lengths.clear()
 
     def add(self, rows: Floats, labels: Ints, settings: Settings) -> None:
         old = len(self.labels)
@@ -140,7 +142,7 @@ class KernelPlanes:
         mean_square = all_pulls[others].mean()  # |μ|²
         scale = math.sqrt(max(self._kernel.diagonal(rows).mean(), mean_square))
         # g is a score over |w|, so the gap that tol allows shrinks with w, which is a guess at first.
-        length = scale / 16
+        length = max(self._lengths.get(label, scale / 16), SHORTEST_NORMAL * scale)
         for rounds in range(1, settings.max_rounds + 1):
             self.rounds = max(self.rounds, rounds)
             _, scores, gap = solve_plane(
@@ -151,7 +153,7 @@ class KernelPlanes:
             if abstains or gap <= settings.tol * length:
                 break
 
-        self.weights[chosen] = weights
+        self.weights[chosen], self._lengths[label] = weights, length
         per_length = 0.0 if abstains else 1 / length
         bias = plane_bias(weights, scores, bound)
         self.coefficients[:, label] = np.where(others, -1 / other_count, self.weights) * per_length

@@ -14,7 +14,7 @@ from driftchain.models.chain_kernel import ChainKernel, Points
 from driftchain.models.core_set import core_set_loop
 from driftchain.models.enclosing_ball import Ball, allowed_slack, certify, enclose
 from driftchain.models.estimator import KernelClassifier, Labels
-from driftchain.models.explicit_chain import ExplicitModel, ExplicitProblem, Features, choose_landmarks
+from driftchain.models.explicit_chain import ExplicitModel, ExplicitProblem, Features, choose_landmarks, guess_core_set
 from driftchain.models.sub_datasets import SubDatasets
 
 # A linear kernel on up to this many columns is solved on the columns themselves, which is as exact and linear in n.
@@ -170,11 +170,14 @@ class SVCCVM(KernelClassifier):
     def _solve_explicit(
         self, chain: ChainKernel, features: Features, points: Points, signs: list[Floats], starts: list[Mask]
     ) -> list[Ball]:
-        problem = ExplicitProblem(chain, features, points, self.C, self.cache_size * 2**20)
+        room = self.cache_size * 2**20
+        problem = ExplicitProblem(chain, features, points, self.C, room)
         limits = allowed_slack(chain, points, self.C, self.tol), self.max_iter
         balls, links, offsets = [], [], []
         for targets, start in zip(signs, starts, strict=True):
             solver, guess = problem.solver(targets), start if start.any() else None
+            if guess is None and 8 * points.size * features.size > room:
+                guess = guess_core_set(chain, features, points, targets, self.C, room)
             duals, margins, *_ = core_set_loop(solver, targets, np.zeros(points.size), self.C, guess, *limits)
             ball = certify(targets, duals * (targets * duals > 0), margins, self.C, solver.rounds)
             # A solve that was cut short has duals of the wrong sign, and these margins still lean on them.
