@@ -119,7 +119,7 @@ def lightgbm_refit(task):
 
 def moa_forest(task):
     from capymoa.classifier import AdaptiveRandomForestClassifier
-    from capymoa.instance import LabeledInstance
+    from capymoa.core import LabeledInstance
     from capymoa.stream import Schema
 
     cells, categories = task.matrix()

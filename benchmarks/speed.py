@@ -15,7 +15,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks import peers
-from benchmarks.suite import DataSet, print_row, set_names
+from benchmarks.suite import DataSet, print_row, scorecard, set_names
 
 # Each peer, and the engine's `features` that it is compared with.
 AGAINST = {"river_forest": "kernel", "lightgbm_refit": "kernel", "moa_forest": "kernel", "river_linear": "linear"}
@@ -38,8 +38,8 @@ def measure(folder, chosen, name):
     for features in "kernel", "linear":
         data.score(records[:3000], features=features)  # loads the compiled code
         with threadpool_limits(1):
-            card, seconds = timed(partial(data.score, records, features=features))
-        found[features] = len(data.events) / seconds, card.log_loss
+            outputs, seconds = timed(partial(list, data.outputs(records, features=features)))
+        found[features] = len(data.events) / seconds, scorecard(outputs).log_loss
     for peer in chosen:
         run, collect = getattr(peers, peer)(task)
         with threadpool_limits(1):

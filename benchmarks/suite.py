@@ -36,17 +36,21 @@ class DataSet:
         return (output for _, output in replay(Engine(EngineConfig(step=self.step, **settings)), records))
 
     def score(self, records, card=None, **settings):
-        card = card or Scorecard()
-        for output in self.outputs(records, **settings):
-            for scored in output.scored:
-                card.add(scored)
-        return card
+        return scorecard(self.outputs(records, **settings), card)
 
     def by_stream(self):
         streams = {}
         for event in self.events:
             streams.setdefault(event.stream, []).append(event)
         return streams
+
+
+def scorecard(outputs, card=None):
+    card = card or Scorecard()
+    for output in outputs:
+        for scored in output.scored:
+            card.add(scored)
+    return card
 
 
 def set_names(folder: Path):

@@ -8,21 +8,19 @@ from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, compile
 from driftchain.models.blend import Blend
 from driftchain.models.fast_chain import FastChain
 from driftchain.models.feature_map import Described, Layout, describe
-from driftchain.models.map_fitting import FeatureMap, fit_feature_map
+from driftchain.models.map_fitting import NARROW, FeatureMap, fit_feature_map
 from driftchain.models.neighbours import Neighbours
 from driftchain.models.recent import Recent
 from driftchain.models.scaling import Scaling
 from driftchain.models.slow_chain import SlowChain
 from driftchain.models.staleness import Staleness
 from driftchain.models.stream_offsets import StreamOffsets
-from driftchain.models.subspace import regression, row_products
+from driftchain.models.subspace import regression, row_products, with_label_directions
 from driftchain.models.tiles import Tiles
 from driftchain.models.trees import Trees
-from driftchain.models.turn import BIAS, SLOW_LOG_ODDS, SLOW_MARGIN, Turn, outputs_for
+from driftchain.models.turn import BIAS, SLOW_LOG_ODDS, SLOW_MARGIN, Turn, outputs_for, signs_for
 from driftchain.models.twins import Twins
 
-CHAIN_FEATURES = 128
-CHAIN_FEATURES_MULTI = 64
 FITTING_ROWS = 2048
 NEWEST_FITTING_ROWS = 256
 LARGEST_MARGIN = 0.96
@@ -145,11 +143,12 @@ class Learner:
         rows = np.concatenate((np.sort(spread), np.arange(older, len(cells))))
         sample, probes = cells[rows], rows[-2 * NEWEST_FITTING_ROWS :]
         old, outputs = self._describe(cells, probes).compact, outputs_for(self.classes)
-        self._map = fit_feature_map(
-            sample, is_text, self._kernel, CHAIN_FEATURES if outputs == 1 else CHAIN_FEATURES_MULTI
-        )
+        self._map = fit_feature_map(sample, is_text, self._kernel, outputs)
         self._staleness.note_rebuild(self._map, sample, open_rows)
         scores, compact, wide = self._describe(cells, np.arange(len(cells)))
+        if scores.shape[1] > NARROW:
+            linear, signs = wide[:, : 1 + scores.shape[1]], signs_for(labels, outputs).astype(np.float32)
+            self._map = self._map._replace(basis=with_label_directions(self._map.basis, linear, signs))
 
         self._slow = SlowChain(self._map.basis, [])
         self._slow.add_outputs(outputs)

@@ -7,7 +7,7 @@ import numpy as np
 from driftchain.models.arrays import Floats, Ints, Mask, Singles
 from driftchain.models.feature_map import CATEGORY_DISTANCE, Layout, category_key, describe, kernel_value
 from driftchain.models.landmarks import nystrom_basis
-from driftchain.models.scaling import Scaling, fit_scaling, squash
+from driftchain.models.scaling import PRESENCE, Scaling, fit_scaling, squash
 from driftchain.models.subspace import leading_subspace
 
 COMPACT_SIZE = 32
@@ -30,23 +30,29 @@ class FeatureMap(NamedTuple):
 
 
 def varying_columns(cells: Floats) -> Mask:
-    varies: Mask = np.fmax.reduce(cells, initial=-np.inf) > np.fmin.reduce(cells, initial=np.inf)
+    """Those with two values, or with one and gaps."""
+    highest = np.fmax.reduce(cells, initial=-np.inf)
+    varies: Mask = (highest > -np.inf) & (highest != cells.min(axis=0, initial=np.inf))
     return varies
 
 
-def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, size: int) -> FeatureMap:
-    """`size` caps the chain's features. Without `kernel` they are linear in the scores and categories."""
+def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, outputs: int) -> FeatureMap:
+    """Without `kernel` the features are linear in the scores and categories."""
     varies, rows = varying_columns(cells), np.arange(len(cells))
     scaling = fit_scaling(cells, np.flatnonzero(varies & ~is_text))
+    missing = np.isnan(cells)[:, scaling.columns]
+    columns, share_missing = len(scaling.columns), missing.sum(axis=0) / max(len(cells), 1)
+    flagged = np.flatnonzero((share_missing > 0.02) & (share_missing < 0.98))[:NARROW]
+    # A missing value scores 0. Where most are missing, as with a text's words, being there must score something.
+    sparse = (share_missing > 0.5) & (np.count_nonzero(share_missing > 0.5) > NARROW)
+    scaling.centres[sparse] -= PRESENCE / scaling.gains[sparse]
     scores = scaling.scores(cells, rows)
-    columns, missing = scores.shape[1], np.isnan(scores)
-    share_missing = missing.sum(axis=0) / max(len(cells), 1)
     text_columns = np.flatnonzero(varies & is_text)
     narrow, root = columns <= NARROW, max(columns, 1) ** 0.5
     known_scores = np.where(missing, np.float32(0), scores)
     layout = Layout(
         (1.0 if narrow else WIDE_GAIN) / root,
-        np.flatnonzero((share_missing > 0.02) & (share_missing < 0.98))[:NARROW],
+        flagged,
         text_columns,
         _common_categories(cells, text_columns),
         _whitening(squash(known_scores)),
@@ -68,9 +74,16 @@ def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, size: int) -> Fe
     wide = describe(scaling, layout, cells, rows).wide
     kernel_part = slice(wide.shape[1] - len(nystrom), None)
     wide[:, kernel_part] = wide[:, kernel_part] @ nystrom.astype(np.float32)
-    basis = leading_subspace(wide, size)
+    basis = leading_subspace(wide, _chain_size(columns, outputs))
     basis[kernel_part] = nystrom @ basis[kernel_part]
     return FeatureMap(scaling, layout, np.ascontiguousarray(basis, np.float32))
+
+
+def _chain_size(columns: int, outputs: int) -> int:
+    """A link costs this cubed for each output."""
+    if outputs > 1:
+        return 64
+    return 128 if columns <= NARROW else min(128 + columns // 4, 256)
 
 
 def _common_categories(cells: Floats, columns: Ints) -> Floats:

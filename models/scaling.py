@@ -9,6 +9,8 @@ from driftchain.models.arrays import Floats, Ints, Real, Singles, compiled
 # Standard scores are cut off here, so one wild value weighs no more than any extreme one.
 LIMIT = 8.0
 QUANTILES = 128
+# The score of a value that tells something just by being there.
+PRESENCE = 2.0
 
 
 class Scaling(NamedTuple):
@@ -26,7 +28,7 @@ class Scaling(NamedTuple):
 
 
 def fit_scaling(cells: Floats, columns: Ints) -> Scaling:
-    """Each of `columns` must hold at least two different values."""
+    """Each of `columns` must hold at least one value."""
     ordered = np.sort(cells.T[columns], axis=1)
     fitted = np.array([_fit_column(values) for values in ordered]).reshape(-1, 4)
     return Scaling(columns, *fitted.T.copy())
@@ -68,6 +70,10 @@ def _fit_column(ordered: Floats) -> tuple[float, float, float, float]:
     for i in range(len(values)):
         values[i] = min(max(values[i], median - reach), median + reach)
         distinct += i > 0 and values[i] != values[i - 1]
+
+    if distinct == 1:
+        size = magnitude if magnitude else 1.0
+        return 0.0, median - PRESENCE * size, 1 / max(size, 1e-150), magnitude
 
     # Bend the column where that makes it more likely to be normal, as Box and Cox do.
     best_unit, best_fit = 0.0, -np.inf

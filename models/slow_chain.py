@@ -5,6 +5,7 @@ import numpy as np
 from driftchain.models.arrays import Floats, Ints, Singles
 from driftchain.models.block_solve import stream_bounds
 from driftchain.models.chain import Chain, Step
+from driftchain.models.turn import signs_for
 
 PENALTY = 1.0
 RELATEDNESS = 2000.0
@@ -35,9 +36,9 @@ class SlowChain:
         """Train on one more link's samples, each of this `worth`. Returns the size of the largest core set."""
         order = np.argsort(streams, kind="stable")
         features, bounds = (wide @ self._basis)[order].astype(np.float64), stream_bounds(streams[order])
-        labels, core_set_size = labels[order] - (len(self._chains) == 1), 0
+        signs, core_set_size = signs_for(labels[order], len(self._chains)), 0
         for output, chain in enumerate(self._chains[first_output:], first_output):
-            step = Step(features, np.where(labels == output, 1.0, -1.0), bounds)
+            step = Step(features, signs[:, output].copy(), bounds)
             retrained = chain.add_step(step, NOISE_PER_LABEL * len(labels), PENALTY * worth)
             core_set_size = max(core_set_size, retrained.core_set_size)
         self._spell_out()

@@ -11,6 +11,8 @@ from driftchain.models.tile_weights import logistic_update
 from driftchain.models.turn import STREAM_OFFSET, Turn, sign_for
 
 NOISE = 1e-3
+# Lets a stream turn the shared answer round sooner than it can learn a rule of its own.
+MARGIN_GAIN = 2.5
 
 
 class StreamOffsets:
@@ -55,7 +57,7 @@ def _run(
             continue
         fill_features(compact, item, features)
         for c in range(outputs):
-            features[size - 1], offset, variance = margins[item, c], 0.0, 0.0
+            features[size - 1], offset, variance = MARGIN_GAIN * margins[item, c], 0.0, 0.0
             for k in range(size):
                 offset += means[stream, c, k] * features[k]
                 variance += (1 - certainties[stream, c, k]) * features[k] ** 2

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from driftchain.models.arrays import Floats, Ints, Singles, compiled
+import numpy as np
+
+from driftchain.models.arrays import Floats, Ints, Real, Singles, compiled
 
 # The blend's inputs. The running means take the places from RECENT on.
 SLOW_MARGIN, SLOW_LOG_ODDS, BIAS, FAST_MARGIN, STREAM_OFFSET, TWIN, TILES, NEIGHBOURS, TREES, RECENT = range(10)
@@ -29,5 +31,11 @@ def outputs_for(classes: int) -> int:
 
 
 @compiled
-def sign_for(label: int, output: int, outputs: int) -> float:
-    return 1.0 if label == (output if outputs > 1 else 1) else -1.0
+def sign_for(label: Real, output: Real, outputs: int) -> Real:
+    return 2.0 * (label == output + (outputs == 1)) - 1.0
+
+
+def signs_for(labels: Ints, outputs: int) -> Floats:
+    """Labels by outputs."""
+    signs: Floats = sign_for(labels[:, None], np.arange(outputs), outputs)
+    return signs

@@ -94,3 +94,38 @@ def test_idle_streams_and_columns_make_way_for_new_ones():
         assert model.gauges()["columns"] <= 4
     assert model.counts["streams_retired"] >= 14
     assert model.counts["cells_ignored"] > 0
+
+
+def degenerate_records(seed):
+    """Columns that are constant, copied, huge, tiny, mixed or empty, under labels that come in long runs."""
+    random = np.random.default_rng(seed)
+    makers = [
+        lambda i: 7.0,
+        lambda i: None,
+        lambda i: float(i),
+        lambda i: float(i % 2),
+        lambda i: 1e308 if i % 50 == 0 else 0.0,
+        lambda i: float(random.choice([-1, 1]) * 10.0 ** random.integers(-320, 308)),
+        lambda i: 1e15 + i % 3,
+        lambda i: 5e-324 * (i % 4),
+        lambda i: float("nan") if i % 7 else float("inf"),
+        lambda i: f"id-{i}",
+        lambda i: "text" if i % 3 else 1.5,
+        lambda i: 1.0 if i == 40 else None,
+        lambda i: 1.05 ** min(i, 4000),
+    ]
+    chosen = random.choice(makers, random.choice([0, 1, 2, 5, 60]))
+    classes, run, streams = random.choice([1, 2, 3, 9]), random.choice([1, 30, 400]), random.choice([1, 3, 900])
+    return [
+        Event(i, f"s{i % streams}", None, {f"c{j}": make(i) for j, make in enumerate(chosen)}, int(i // run % classes))
+        for i in range(random.choice([300, 1100]))
+    ]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(25))
+def test_degenerate_input_gives_sound_probabilities(seed):
+    model = engine(step=[1, 33, 500][seed % 3], features="linear" if seed % 5 == 0 else "kernel")
+    predictions = model.process(degenerate_records(seed)).predictions
+    assert ((predictions.probabilities >= 0) & (predictions.probabilities < 1)).all()
+    np.testing.assert_allclose(predictions.probabilities[predictions.known > 1].sum(axis=1), 1)

@@ -106,3 +106,22 @@ def test_a_new_stream_is_served_by_the_shared_chain(x):
 def test_a_lone_class_is_never_certain(x):
     served = chances(engine(), records({"a": x[0, :500]}, ["only"] * 500), of="only")
     np.testing.assert_allclose(served[1:], (np.arange(1, 500) + 1) / (np.arange(1, 500) + 2))
+
+
+@pytest.mark.parametrize("counted", [False, True])
+def test_words_that_are_sent_only_when_present(counted):
+    random = np.random.default_rng(3)
+    present, weights = random.random((6000, 200)) < 0.05, random.normal(size=200)
+    values = np.where(present, 1 + counted * random.poisson(0.5, present.shape), np.nan)
+    assert hits({f"w{j}": column for j, column in enumerate(values.T)}, present @ weights > 0)[3000:].mean() > 0.85
+
+
+def test_a_flag_that_is_sent_only_when_true(x):
+    assert hits({"flag": np.where(x[0] > 1, 1.0, np.nan), "noise": x[1]}, x[0] > 1)[300:].mean() > 0.99
+
+
+def test_three_hundred_columns_that_all_matter():
+    random = np.random.default_rng(4)
+    columns = random.normal(size=(300, 6000))
+    named = {f"c{j}": column for j, column in enumerate(columns)}
+    assert hits(named, random.normal(size=300) @ columns > 0)[4200:].mean() > 0.9
