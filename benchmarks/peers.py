@@ -82,6 +82,14 @@ def river_linear(task):
 
 
 def river_forest(task):
+    """With one-hot categories its trees take River's compiled path."""
+    from river import forest
+
+    return _river(task, forest.ARFClassifier(n_models=10, seed=1), task.one_hot_rows())
+
+
+def river_forest_nominal(task):
+    """With the categories declared, as its manual has it, the trees run in Python."""
     from river import forest
 
     return _river(task, forest.ARFClassifier(n_models=10, nominal_attributes=task.text, seed=1), task.rows)

@@ -18,7 +18,10 @@ from benchmarks import peers
 from benchmarks.suite import DataSet, print_row, scorecard, set_names
 
 # Each peer, and the engine's `features` that it is compared with.
-AGAINST = {"river_forest": "kernel", "lightgbm_refit": "kernel", "moa_forest": "kernel", "river_linear": "linear"}
+AGAINST = {
+    **dict.fromkeys(("river_forest", "river_forest_nominal", "lightgbm_refit", "moa_forest"), "kernel"),
+    "river_linear": "linear",
+}
 
 
 def timed(run):

@@ -106,7 +106,7 @@ class Join:
             id, stream = str(record.id), record.stream
             if not is_event[position]:
                 if label >= 0:
-                    self._take_label(id, stream if record.names_stream else None, label, now, position, agenda)
+                    self._take_label(id, record, label, now, position, agenda)
                 continue
 
             if free:
@@ -127,12 +127,8 @@ class Join:
                 self._freed.append(row)
                 self._settled.add(id, stream)
             else:
-                # The clock takes three events to follow a jump, which must not cut their wait short.
-                since = now if record.time is None or record.time < now else record.time
                 self._number += 1
-                self._hold(
-                    Waiting(id, stream, row, self._number, since + self._wait if since == since else math.inf, label)
-                )
+                self._hold(Waiting(id, stream, row, self._number, self._deadline(record, now), label))
         return agenda
 
     def tidy(self, now: float, room: int) -> None:
@@ -154,8 +150,13 @@ class Join:
     def _capacity(self) -> float:
         return min(self._limit, self._room)
 
-    def _take_label(self, id: str, stream: str | None, label: int, now: float, position: int, agenda: Agenda) -> None:
-        entries = self._by_id.get(id)
+    def _deadline(self, record: Event, now: float) -> float:
+        """The clock takes three events to follow a jump, which must not cut a wait short."""
+        since = now if record.time is None or record.time < now else record.time
+        return since + self._wait if since == since else math.inf
+
+    def _take_label(self, id: str, record: Event, label: int, now: float, position: int, agenda: Agenda) -> None:
+        entries, stream = self._by_id.get(id), record.stream if record.names_stream else None
         if entries and stream is None and len(entries) > 1:
             named = ", ".join(repr(name) for name in list(entries)[:3])
             reason = (
@@ -173,7 +174,7 @@ class Join:
         elif self._settled.holds(id, stream) or (id, stream) in self._early:
             self._counts["labels_duplicate"] += 1
         else:
-            self._early[id, stream] = label, now + self._wait
+            self._early[id, stream] = label, self._deadline(record, now)
             if len(self._early) > self._limit:
                 self._drop_early(list(self._early)[: 1 + self._limit // 8])
 
@@ -269,8 +270,8 @@ class Join:
     def _compact(self) -> None:
         self._entries = self._still_waiting()
         self._deadlines: list[tuple[float, int, Waiting]] = []
-        self._in_heap = 0
-        self._first_deadline = min((entry.deadline for entry in self._entries), default=math.inf)
+        self._in_heap: int = 0
+        self._first_deadline: float = min((entry.deadline for entry in self._entries), default=math.inf)
 
 
 def _draw(entry: Waiting) -> float:

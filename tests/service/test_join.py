@@ -74,3 +74,9 @@ def test_forgotten_events_are_not_learned_as_the_assumed_class():
     model.process([event(i, time=START) for i in range(5)])
     model.forget_waiting()
     assert learned(model, [event(10 + i, time=START + 7200) for i in range(3)]) == []
+
+
+def test_a_gap_in_time_does_not_end_the_waits_that_follow_it():
+    model = engine(label_wait="1h", unlabelled_as="good")
+    model.process([event(i, time=START) for i in range(5)])
+    assert len(learned(model, [event(10 + i, time=START + 7200) for i in range(5)])) == 5
