@@ -15,6 +15,8 @@ from driftchain.service.replay import replay
 from driftchain.service.scoring import Scorecard
 from driftchain.streams.files import EventFile
 
+UNLISTED = {"step": "250", "label_delay": "1"}
+
 
 @dataclass
 class DataSet:
@@ -25,7 +27,7 @@ class DataSet:
 
     @classmethod
     def load(cls, folder: Path, name, settings_of=None):
-        settings = json.loads((folder / "suite.json").read_text())[settings_of or name]
+        settings = json.loads((folder / "suite.json").read_text()).get(settings_of or name, UNLISTED)
         return cls(name, **settings, events=list(EventFile(folder / f"{name}.csv.gz")))
 
     def records(self, events=None):

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, Final, cast
 
 from threadpoolctl import threadpool_limits
 
+from driftchain.service.commands.compiling import announce_compiling
 from driftchain.service.commands.progress import show_progress
 from driftchain.service.commands.source import Reading, Source
 from driftchain.service.config import ModelConfig
@@ -46,6 +47,7 @@ def run(
     outputs: Outputs,
     as_json: bool,
 ) -> None:
+    announce_compiling()
     source = Source(file, model, topic, reading)
     summary = _backtest(source, model, label_delay, outputs)
     source.print_rejects()
