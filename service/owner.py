@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import closing
 
+from driftchain.service.backfill import LabelsFirst
 from driftchain.service.checkpoints import Checkpoints
 from driftchain.service.config import ModelConfig
 from driftchain.service.status import ModelStatus
@@ -94,7 +95,8 @@ class Owner:
         started = time.perf_counter()
         with closing(Checkpoints(cluster, status)) as checkpoints:
             engine = checkpoints.restore(config.engine)
-            with closing(Consumer(cluster, config.topics, checkpoints.mark.positions, config.start)) as consumer:
+            positions, precedence = checkpoints.mark.positions, LabelsFirst(config, engine)
+            with closing(Consumer(cluster, config.topics, positions, config.start, precedence)) as consumer:
                 seconds = round(time.perf_counter() - started, 3)
                 status.restored(engine, seconds)
                 log.info("serving", extra=about | {"events": engine.counts["events"], "restore_seconds": seconds})

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Final
 
+from driftchain.service.backfill import is_backfill
 from driftchain.service.config import ModelConfig
 from driftchain.service.field_warnings import field_warning, leaking_features
 from driftchain.service.sample_join import join_sample, settle_kinds
@@ -34,8 +35,7 @@ class Sample:
 
 def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
     """JSON-ready. Values of ignored fields appear nowhere in it."""
-    timed = (pair for sample in samples for pair in zip(sample.arrivals, sample.read, strict=True))
-    records = [record for _, record in sorted(timed, key=lambda pair: pair[0])]
+    records = _in_serving_order(samples, model)
     settle_kinds(records)
     events = [record for record in records if record.kind != LABEL]
     labels, join = join_sample(records, model.wait_seconds)
@@ -149,6 +149,16 @@ def _sample_warnings(sample: Sample, model: ModelConfig) -> list[str]:
         except UserError as error:
             warnings.append(str(error))
     return warnings
+
+
+def _in_serving_order(samples: list[Sample], model: ModelConfig) -> list[Event]:
+    timed = [(sample, *pair) for sample in samples for pair in zip(sample.arrivals, sample.read, strict=True)]
+    labels_first = any(
+        not sample.is_file and sample.config.role != "labels" and is_backfill(record, arrival, model)
+        for sample, arrival, record in timed
+    )
+    timed.sort(key=lambda entry: (not (labels_first and entry[0].config.role == "labels"), entry[1]))
+    return [record for _, _, record in timed]
 
 
 def _model_warnings(

@@ -1,6 +1,6 @@
 """Merges partitions by record time, so that in a backlog no stream runs ahead of the others."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,10 +8,13 @@ from numpy.typing import NDArray
 from driftchain.streams.records import Partition, Record
 
 CLOCK_SKEW_MS = 60_000
+# Given the records that are held, says how many of each partition's go ahead whatever their times; usually none.
+Precedence = Callable[[Mapping[Partition, list[Record]]], Mapping[Partition, int]]
 
 
 class Merge:
-    def __init__(self) -> None:
+    def __init__(self, precedence: Precedence | None = None) -> None:
+        self._precedence = precedence
         self._records: dict[Partition, list[Record]] = {}
         self._times: dict[Partition, NDArray[np.int64]] = {}
 
@@ -31,12 +34,14 @@ class Merge:
         """The records that nothing unread can precede. `behind` are the partitions with more to read."""
         if not self._records or any(partition not in self._records for partition in behind):
             return []
-        horizon = min((self._times[partition][-1] for partition in behind), default=np.iinfo(np.int64).max)
+        counts = self._precedence(self._records) if self._precedence else {}
+        if not counts:
+            horizon = min((self._times[partition][-1] for partition in behind), default=np.iinfo(np.int64).max)
+            counts = {p: int(np.searchsorted(times, horizon, side="right")) for p, times in self._times.items()}
         released: list[Record] = []
         released_times = []
-        for partition in sorted(self._records):
+        for partition, count in sorted(counts.items()):
             records, times = self._records.pop(partition), self._times.pop(partition)
-            count = int(np.searchsorted(times, horizon, side="right"))
             released += records[:count]
             released_times.append(times[:count])
             if count < len(records):

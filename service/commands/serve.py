@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import signal
 import sys
 import time
@@ -16,7 +17,7 @@ from driftchain.service.logs import configure_logging
 from driftchain.service.metrics_server import MetricsServer
 from driftchain.service.replica import Replica
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import Event
+from driftchain.streams.event import Cell, Event
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +55,13 @@ def _on_stop_signal(act: Callable[[int], None]) -> None:
 
 def _warm_up() -> None:
     """Load or compile the numerics now, and not in the middle of a failover."""
-    events = [Event(n, f"s{n % 2}", float(n), {"x": float(n % 7), "c": "ab"[n % 2]}, n % 7 > 2) for n in range(320)]
-    Engine(EngineConfig.model_validate({"step": 64})).process(events)
+    # Wide data, many classes and large steps each have code of their own.
+    for columns, classes, step in (2, 2, 64), (45, 3, 300):
+        events = []
+        for n in range(2 * step + 64):
+            features: dict[str, Cell] = {f"x{column}": math.sin(n * (column + 1.5)) for column in range(columns)}
+            events.append(Event(n, f"s{n % 2}", float(n), features | {"kind": "ab"[n % 2]}, n % 7 % classes))
+        Engine(EngineConfig.model_validate({"step": step})).process(events)
 
 
 def _tune_interpreter() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from driftchain.streams.kafka.cluster import Cluster, Topic
 from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.reader import OffsetsGone, Reader
-from driftchain.streams.merge import Merge
+from driftchain.streams.merge import Merge, Precedence
 from driftchain.streams.records import Gap, Partition, Positions, Progress, Record, Start, TopicPosition
 
 SURVEY_SECONDS = 2.0
@@ -26,8 +26,10 @@ def starting_positions(cluster: Cluster, topics: Collection[str], start: Start) 
 
 
 class Consumer:
-    def __init__(self, cluster: Cluster, topics: Collection[str], positions: Positions, start: Start) -> None:
-        self._cluster, self._names = cluster, list(topics)
+    def __init__(
+        self, cluster: Cluster, topics: Collection[str], positions: Positions, start: Start, precedence: Precedence
+    ) -> None:
+        self._cluster, self._names, self._precedence = cluster, list(topics), precedence
         added = starting_positions(cluster, [name for name in topics if name not in positions], start)
         self._positions = copy.deepcopy(positions) | added
         self._moved = bool(added)
@@ -35,7 +37,7 @@ class Consumer:
         self._rewind: dict[Partition, int] = {}
         self._topics: dict[str, Topic] | None = None
         self._reader: Reader | None = None
-        self._merge = Merge()
+        self._merge = Merge(precedence)
         self._ready: list[Record] = []
         self._fetched: dict[Partition, int] = {}
         self._ends: dict[Partition, int] = {}
@@ -46,7 +48,7 @@ class Consumer:
         """Forget what was fetched but not processed. The next `peek` starts again from the positions."""
         if self._reader:
             self._reader.close()
-        self._topics, self._reader, self._merge, self._fetched = None, None, Merge(), {}
+        self._topics, self._reader, self._merge, self._fetched = None, None, Merge(self._precedence), {}
 
     def peek(self, wait: float) -> Sequence[Record]:
         """The next records. They stay here until `advance` passes them."""

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 
 from benchmarks.kafka.deployment import until
 from benchmarks.kafka.traffic import answers, largest_difference
+from driftchain.service.backfill import LabelsFirst
 from driftchain.service.checkpoints import Checkpoints
 from driftchain.service.status import ModelStatus
 from driftchain.service.worker import Worker
@@ -22,7 +23,8 @@ class Run(ExitStack):
         with ExitStack() as stack:
             self.checkpoints = stack.enter_context(closing(Checkpoints(deployment.cluster, self.status)))
             self.engine = self.checkpoints.restore(config.engine)
-            consumer = Consumer(deployment.cluster, config.topics, self.checkpoints.mark.positions, config.start)
+            positions, precedence = self.checkpoints.mark.positions, LabelsFirst(config, self.engine)
+            consumer = Consumer(deployment.cluster, config.topics, positions, config.start, precedence)
             self.consumer = stack.enter_context(closing(consumer))
             self.push(stack.pop_all())
         self.status.restored(self.engine, 0)

@@ -7,6 +7,7 @@ import time
 import pytest
 from kafka import KafkaProducer
 
+from driftchain.service.config import load_settings
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka.records import sample_records, send_records
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Partition
@@ -185,6 +186,29 @@ def test_predictions_are_keyed_by_stream_and_spread_as_other_clients_would(deplo
         assert placed == {
             (key := f"s{n}".encode()): producer.send(topic, b"{}", key).get().partition for n in range(20)
         }
+
+
+@pytest.mark.parametrize("loaded_late", [True, False], ids=["history", "live"])
+def test_labels_go_ahead_of_history_in_turns_that_fit_but_not_of_live_events(deployment, broker, loaded_late):
+    labels, start = deployment.input("labels"), int(time.time()) - 10 * 86400
+    deployment.config.write_text(
+        deployment.config.read_text().split("[models")[0]
+        + f'[models.m]\nlabel_wait = "10s"\nunlabelled_as = 0\nmax_waiting = 400\ntopics.{deployment.input()} = {{}}\n'
+        + f'topics.{labels} = {{role = "labels", constant_label = 1}}'
+    )
+    deployment.settings = load_settings(deployment.config)
+    deployment.cluster.create_topic(deployment.input(), 1)
+    with KafkaProducer(bootstrap_servers=broker) as producer:
+        for n in range(330):
+            # Long records, so that a fetch holds fewer events than there is room for labels.
+            value = json.dumps({"id": n, "time": start + n, "x": n}).encode() + b" " * 40_000
+            producer.send(deployment.input(), value, timestamp_ms=1000 * (start + n + 86400 * loaded_late))
+    deployment.send([{"id": n} for n in range(330)], "labels")
+    with Run(deployment) as run:
+        run.catch_up()
+    counts = run.engine.counts
+    assert counts["labels_learned"] >= 300
+    assert counts["labels_assumed"] == (0 if loaded_late else counts["labels_learned"])
 
 
 def test_sending_creates_the_topic_and_sampling_takes_the_newest(deployment):

@@ -30,7 +30,7 @@ def load_example(broker, records):
     program("kcat")
     with Deployment(broker) as deployment:
 
-        def load(name):
+        def load(name, loop=None):
             path, prefix = ROOT / f"examples/{name}.toml", deployment.prefix
             settings = path.read_text()
             assert settings in PAGE
@@ -42,7 +42,7 @@ def load_example(broker, records):
             deployment.config.write_text(f"metrics_port = 0\n{kafka}{settings}")
             deployment.settings = load_settings(deployment.config)
 
-            loop = re.search(rf"^for [^`]*?/tmp/records/{name}/[^`]*?^done", PAGE, re.MULTILINE)[0]
+            loop = loop or re.search(rf"^for [^`]*?/tmp/records/{name}/[^`]*?^done", PAGE, re.MULTILINE)[0]
             loop = loop.replace("127.0.0.1:9092", broker).replace("/tmp/records", str(records))
             subprocess.run(["sh", "-ec", loop.replace("-t ", f"-t {prefix}-")], check=True)
             return deployment
@@ -62,8 +62,14 @@ def lines(folder, pattern):
     return [line for path in sorted(folder.glob(pattern)) for line in path.read_text().splitlines()]
 
 
-def test_payments_with_a_chargeback_topic(load_example, records):
-    deployment = load_example("payments")
+TOPIC_BY_TOPIC = """for topic in payments chargebacks; do
+  cat /tmp/records/payments/*/$topic.jsonl | kcat -P -b 127.0.0.1:9092 -t $topic
+done"""
+
+
+@pytest.mark.parametrize("loop", [None, TOPIC_BY_TOPIC], ids=["day by day", "topic by topic"])
+def test_payments_with_a_chargeback_topic(load_example, records, loop):
+    deployment = load_example("payments", loop)
     found = json.loads(deployment.run("check", "--json", "--limit", 100_000))
     assert (found["streams"], found["join"]["rate"], found["warnings"]) == (5, 1.0, [])
     assert "example.com" not in json.dumps(found)
