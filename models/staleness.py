@@ -39,11 +39,8 @@ class Staleness:
         if not (len(moved) or unknown.any() or _category_share(feature_map, cells) < self.category_share[0] - 0.25):
             return end - rebuilt >= LONGEST_USE
         # A cause that keeps coming back, such as a counter that leaves every range, earns ever longer pauses.
-        self.counts[2] = (
-            min(2 * max(pause, len(cells)), LONGEST_USE)
-            if end - rebuilt < 4 * max(pause, len(cells))
-            else SHORTEST_PAUSE
-        )
+        pause = max(pause, len(cells))
+        self.counts[2] = min(2 * pause, LONGEST_USE) if end - rebuilt < 4 * pause else SHORTEST_PAUSE
         return True
 
     def blank_old_units(self, history: Floats, open_rows: int) -> None:
@@ -73,12 +70,16 @@ def _known_share(cells: Floats, columns: Ints, categories: Floats) -> float:
 
 @compiled
 def _changed_unit(cells: Floats, scores: Singles, columns: Ints, magnitudes: Floats) -> Mask:
-    """Columns whose values are now mostly off the scale, or all varied and far smaller than they were."""
+    """Columns whose values are now mostly off the scale, or all far smaller than they were.
+
+    Repeats do not count, so a rare flag that is up for a whole step, or a stuck sensor, keeps its history.
+    """
     present, beyond, tiny = np.zeros((3, len(columns)), np.int64)
     for row in range(len(cells)):
         for j, column in enumerate(columns):
             cell = cells[row, column]
             present[j] += cell == cell
-            beyond[j] += abs(scores[row, j]) >= LIMIT
-            tiny[j] += 0 < abs(cell) < magnitudes[j] / 20 and cell != cells[row - 1, column]
+            if cell != cells[row - 1, column]:
+                beyond[j] += abs(scores[row, j]) >= LIMIT
+                tiny[j] += 0 < abs(cell) < magnitudes[j] / 20
     return (present >= 16) & ((2 * beyond > present) | (tiny > 0.95 * present))

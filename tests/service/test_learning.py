@@ -125,3 +125,8 @@ def test_three_hundred_columns_that_all_matter():
     columns = random.normal(size=(300, 6000))
     named = {f"c{j}": column for j, column in enumerate(columns)}
     assert hits(named, random.normal(size=300) @ columns > 0)[4200:].mean() > 0.9
+
+
+def test_a_sensor_that_is_stuck_for_a_while_is_trusted_again_at_once(x):
+    stuck = np.where(np.arange(12_000) // 400 == 25, -9999.0, x[1])
+    assert hits({"a": x[0], "stuck": stuck}, x[0] + x[1] > 0)[10_600:11_000].mean() > 0.9
