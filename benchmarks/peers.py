@@ -126,16 +126,14 @@ def lightgbm_refit(task):
 
 
 def moa_forest(task):
+    """Categories go in as numbers, which made it both faster and more accurate than declaring them."""
     from capymoa.classifier import AdaptiveRandomForestClassifier
     from capymoa.core import LabeledInstance
     from capymoa.stream import Schema
 
     cells, categories = task.matrix()
     names = [f"x{column}" for column in range(len(categories))]
-    values = {
-        name: [f"v{code}" for code in found.values()] for name, found in zip(names, categories, strict=True) if found
-    }
-    values["label"] = [f"c{index}" for index in task.classes.values()]
+    values = {"label": [f"c{index}" for index in task.classes.values()]}
     schema = Schema.from_custom(features=[*names, "label"], target="label", categories=values)
     model = AdaptiveRandomForestClassifier(schema=schema, ensemble_size=30, number_of_jobs=1)
     instances = [LabeledInstance.from_array(schema, x, int(y)) for x, y in zip(cells, task.labels, strict=True)]

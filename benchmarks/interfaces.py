@@ -1,0 +1,93 @@
+"""What each way of calling driftchain costs, apart from Kafka: the commands, the River adapter and a metrics scrape.
+
+python -m benchmarks.interfaces DATA_FOLDER
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from urllib.request import urlopen
+
+from river import forest, linear_model, preprocessing
+from threadpoolctl import threadpool_limits
+
+from benchmarks.suite import DataSet, print_row
+from driftchain.service import DriftChainClassifier
+from driftchain.service.engine import Engine
+from driftchain.service.engine_config import EngineConfig
+from driftchain.service.metrics_server import MetricsServer
+from driftchain.service.status import ModelStatus
+from driftchain.streams.event import Event
+
+
+def seconds(work, repeats=3):
+    """The least wall time."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def commands(folder, scratch):
+    (scratch / "tiny.csv").write_text("x,label\n" + "".join(f"{i % 10},{i % 10 > 4}\n" for i in range(100)))
+    runs = {
+        "`--help`": ["--help"],
+        "`backtest`, 100 rows": ["backtest", scratch / "tiny.csv"],
+        "`backtest`, weather_aus": ["backtest", folder / "weather_aus.csv.gz", "--step", "7d", "--label-delay", "1d"],
+        "`backtest`, spam": ["backtest", folder / "spam.csv.gz", "--step", "200", "--label-delay", "10"],
+        "`demo --seconds 0`": ["demo", "--seconds", "0"],
+    }
+    for name, arguments in runs.items():
+        command = [Path(sys.executable).with_name("driftchain"), *arguments]
+        run = partial(subprocess.run, command, cwd=scratch, check=True, capture_output=True)
+        print_row(name, f"{seconds(run):.2f} s")
+
+
+def river_loop(folder):
+    events = DataSet.load(folder, "noaa_weather").events
+    models = {
+        "`DriftChainClassifier`": DriftChainClassifier(),
+        "River's adaptive forest": forest.ARFClassifier(seed=1),
+        "River's logistic regression": preprocessing.StandardScaler() | linear_model.LogisticRegression(),
+    }
+
+    def one_at_a_time(model):
+        for event in events:
+            model.predict_proba_one(event.features)
+            model.learn_one(event.features, event.label == 1)
+
+    for name, model in models.items():
+        rate = len(events) / seconds(partial(one_at_a_time, model), repeats=1)
+        print_row(f"{name}, one noaa_weather event at a time", f"{rate:,.0f} a second")
+
+
+def scrape(streams):
+    engine, status = Engine(EngineConfig()), ModelStatus("m")
+    events = [Event(i, f"s{i % streams}", None, {"x": float(i % 7)}, i % 7 > 2) for i in range(40_000)]
+    status.restored(engine, 0.0)
+    status.committed(engine, seconds=0.0, drift=engine.process(events).drift)
+    with MetricsServer([status], "127.0.0.1", 0) as server:
+        taken = seconds(lambda: urlopen(f"http://127.0.0.1:{server.port}/metrics").read())
+    print_row(f"a scrape, {streams:,} streams", f"{1000 * taken:.1f} ms")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    folder = parser.parse_args().data.resolve()
+    print_row("call", "takes", head=True)
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+        commands(folder, Path(scratch))
+        scrape(10)
+        scrape(10_000)
+        river_loop(folder)
+
+
+if __name__ == "__main__":
+    main()
