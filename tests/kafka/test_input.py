@@ -190,7 +190,7 @@ def test_predictions_are_keyed_by_stream_and_spread_as_other_clients_would(deplo
 
 @pytest.mark.parametrize("loaded_late", [True, False], ids=["history", "live"])
 def test_labels_go_ahead_of_history_in_turns_that_fit_but_not_of_live_events(deployment, broker, loaded_late):
-    labels, start = deployment.input("labels"), int(time.time()) - 10 * 86400
+    labels, start = deployment.input("labels"), int(time.time()) - 2 * 86400
     deployment.config.write_text(
         deployment.config.read_text().split("[models")[0]
         + f'[models.m]\nlabel_wait = "10s"\nunlabelled_as = 0\nmax_waiting = 400\ntopics.{deployment.input()} = {{}}\n'
@@ -207,7 +207,7 @@ def test_labels_go_ahead_of_history_in_turns_that_fit_but_not_of_live_events(dep
     with Run(deployment) as run:
         run.catch_up()
     counts = run.engine.counts
-    assert counts["labels_learned"] >= 300
+    assert counts["events"] == 330 and counts["labels_learned"] >= 300, counts
     assert counts["labels_assumed"] == (0 if loaded_late else counts["labels_learned"])
 
 
