@@ -1,12 +1,7 @@
-"""Array types, and growing or copying the arrays that hold state."""
+"""Array types, and growing the arrays that hold state."""
 
-import inspect
-import sys
-import zlib
-from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,23 +12,7 @@ Mask = NDArray[np.bool_]
 Real = Any  # a float of either width, or an array of them
 State = dict[str, Any]
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _Array = TypeVar("_Array", bound=NDArray[Any])
-
-
-def compiled(function: _Function) -> _Function:
-    """Compile a scalar loop. Sums may be reordered for SIMD, but NaN and infinity keep their meaning."""
-    # numba renews a cached function only when its own file changes, yet it builds in the constants and functions that
-    # the file imports. So they go into the name under which it is cached.
-    built_in = [
-        value.__qualname__ if hasattr(value, "py_func") else value
-        for value in function.__globals__.values()
-        if hasattr(value, "py_func") or isinstance(value, int | float)
-    ]
-    source = inspect.getsource(sys.modules[function.__module__])
-    function.__qualname__ += f"_{zlib.crc32(f'{source}{built_in}'.encode()):08x}"
-    options = {"cache": True, "nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-    return cast(_Function, numba.njit(**options)(function))
 
 
 def grown(array: _Array, *least: int, fill: float = 0) -> _Array:

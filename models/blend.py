@@ -10,7 +10,8 @@ as they were served, which were out of sample.
 import numpy as np
 
 from driftchain.models import turn
-from driftchain.models.arrays import Floats, Ints, Singles, compiled, grown
+from driftchain.models.arrays import Floats, Ints, Singles, grown
+from driftchain.models.compiled import compiled
 from driftchain.models.turn import INPUTS, Turn
 
 LABELS_PER_UPDATE = 8

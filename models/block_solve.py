@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from driftchain.models.arrays import Floats, Ints, Mask, compiled
+from driftchain.models.arrays import Floats, Ints, Mask
+from driftchain.models.compiled import compiled
 from driftchain.models.core_set import cholesky
 
 FEW_ROWS = 64  # up to here, a sub-dataset costs less in a plain loop than in calls to BLAS

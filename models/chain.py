@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas
 
-from driftchain.models.arrays import Floats, Ints, compiled
+from driftchain.models.arrays import Floats, Ints
 from driftchain.models.block_solve import Block, BlockSolver, LinkPrior, inverse, sum_by_sub_dataset
+from driftchain.models.compiled import compiled
 from driftchain.models.core_set import GramSolver, core_set_loop
 
 # Up to this many rows, the Gram matrix is the cheaper way to solve a link.

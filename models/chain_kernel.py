@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, compiled
+from driftchain.models.arrays import Floats, Ints, Mask
 from driftchain.models.block_solve import LinkPrior
+from driftchain.models.compiled import compiled
 from driftchain.models.kernels import TILE, Kernel, tiles
 
 NO_SUB_DATASET = -1

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from driftchain.models.arrays import Floats, Mask, compiled
+from driftchain.models.arrays import Floats, Mask
+from driftchain.models.compiled import compiled
 
 
 class Solution(NamedTuple):

@@ -5,7 +5,8 @@ With one sample to a link the core-set loop has a closed form, which is a Kalman
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles, compiled
+from driftchain.models.arrays import Floats, Ints, Singles
+from driftchain.models.compiled import compiled
 from driftchain.models.turn import FAST_MARGIN, Turn, sign_for
 
 NOISE = 4e-4

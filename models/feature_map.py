@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Real, Singles, compiled
+from driftchain.models.arrays import Floats, Ints, Real, Singles
+from driftchain.models.compiled import compiled
 from driftchain.models.scaling import Scaling, squash
 
 FLAG_WEIGHT = 0.15

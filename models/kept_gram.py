@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, compiled, grown
+from driftchain.models.arrays import Floats, Ints, grown
+from driftchain.models.compiled import compiled
 from driftchain.models.kernels import Kernel, tiles
 
 

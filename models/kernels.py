@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, compiled
+from driftchain.models.arrays import Floats
+from driftchain.models.compiled import compiled
 
 KERNELS = ("linear", "rbf", "poly")
 TILE = 256  # a square of this side stays in the processor's cache

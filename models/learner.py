@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, compiled, grown, room_for
+from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, grown, room_for
 from driftchain.models.blend import Blend
+from driftchain.models.compiled import compiled
 from driftchain.models.fast_chain import FastChain
 from driftchain.models.feature_map import Described, Layout, describe
 from driftchain.models.map_fitting import NARROW, FeatureMap, fit_feature_map

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from driftchain.models.arrays import Ints, Singles, compiled
+from driftchain.models.arrays import Ints, Singles
+from driftchain.models.compiled import compiled
 from driftchain.models.turn import NEIGHBOURS, Turn
 
 MEMORY = 2048

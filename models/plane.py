@@ -11,7 +11,8 @@ w + μ for features and the rows' scores against w + μ for a Gram matrix.
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, compiled
+from driftchain.models.arrays import Floats, Ints, Mask
+from driftchain.models.compiled import compiled
 
 
 @compiled

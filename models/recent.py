@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles, compiled, grown
+from driftchain.models.arrays import Floats, Ints, Singles, grown
+from driftchain.models.compiled import compiled
 from driftchain.models.turn import RECENT, Turn, sign_for
 
 # In labels: of residuals twice by stream and once for the model, then of labels in the same way.

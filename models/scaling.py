@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Real, Singles, compiled
+from driftchain.models.arrays import Floats, Ints, Real, Singles
+from driftchain.models.compiled import compiled
 
 # Standard scores are cut off here, so one wild value weighs no more than any extreme one.
 LIMIT = 8.0

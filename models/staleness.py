@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles, compiled
+from driftchain.models.arrays import Floats, Ints, Mask, Singles
+from driftchain.models.compiled import compiled
 from driftchain.models.feature_map import find_category
 from driftchain.models.map_fitting import FeatureMap, varying_columns
 from driftchain.models.scaling import LIMIT

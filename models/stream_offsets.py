@@ -5,7 +5,8 @@ It is a logistic Kalman filter on the fast chain's features. Its covariance is d
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles, compiled, grown
+from driftchain.models.arrays import Floats, Ints, Singles, grown
+from driftchain.models.compiled import compiled
 from driftchain.models.fast_chain import fill_features
 from driftchain.models.tile_weights import logistic_update
 from driftchain.models.turn import STREAM_OFFSET, Turn, sign_for

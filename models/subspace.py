@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Singles, compiled
+from driftchain.models.arrays import Floats, Singles
+from driftchain.models.compiled import compiled
 from driftchain.models.landmarks import nystrom_basis
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Ints, Real, Singles, compiled
+from driftchain.models.arrays import Ints, Real, Singles
+from driftchain.models.compiled import compiled
 from driftchain.models.turn import sign_for
 
 Places = NDArray[np.uint32]

@@ -5,7 +5,8 @@ It holds what the chain's capped features cannot, such as one of 10,000 merchant
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles, compiled
+from driftchain.models.arrays import Floats, Ints, Singles
+from driftchain.models.compiled import compiled
 from driftchain.models.scaling import squash
 from driftchain.models.tile_weights import Places, run_places
 from driftchain.models.turn import TILES, Turn

@@ -6,7 +6,8 @@ A rebuild grows them. Until the next, only their leaves learn.
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Floats, Ints, Singles, compiled
+from driftchain.models.arrays import Floats, Ints, Singles
+from driftchain.models.compiled import compiled
 from driftchain.models.tile_weights import Places, run_places
 from driftchain.models.turn import TREES, Turn, sign_for
 

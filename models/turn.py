@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Real, Singles, compiled
+from driftchain.models.arrays import Floats, Ints, Real, Singles
+from driftchain.models.compiled import compiled
 
 # The blend's inputs. The running means take the places from RECENT on.
 SLOW_MARGIN, SLOW_LOG_ODDS, BIAS, FAST_MARGIN, STREAM_OFFSET, TWIN, TILES, NEIGHBOURS, TREES, RECENT = range(10)

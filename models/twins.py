@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, compiled, grown
+from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, grown
+from driftchain.models.compiled import compiled
 from driftchain.models.plane import (
     automatic_thresholds,
     plane_bias,

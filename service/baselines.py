@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from driftchain.models.arrays import Ints, State, compiled, grown, room_for
+from driftchain.models.arrays import Ints, State, grown, room_for
+from driftchain.models.compiled import compiled
 
 
 class Baselines:

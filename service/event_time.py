@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State, compiled
+from driftchain.models.arrays import Floats, Ints, State
+from driftchain.models.compiled import compiled
 
 WITNESSES = 5
 # After this many events in a row that lie far behind the clock, it is the clock that is wrong.

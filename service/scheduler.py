@@ -4,7 +4,8 @@ from typing import Final
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State, compiled
+from driftchain.models.arrays import Floats, Ints, State
+from driftchain.models.compiled import compiled
 from driftchain.service.engine_config import EngineConfig
 
 CLOSE_STEP: Final = 0

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from numba.core import event
 
-NOTICE = "compiling the numerics for this machine, which takes about half a minute and is done once"
+NOTICE = "compiling the numerics for this machine, which takes up to a minute and is done once"
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from threadpoolctl import threadpool_limits
 
+from driftchain.service.commands.compiling import announce_compiling
 from driftchain.service.config import Settings
 from driftchain.service.engine import Engine
 from driftchain.service.engine_config import EngineConfig
@@ -35,6 +36,7 @@ def run(settings: Settings) -> None:
         statuses, settings.metrics_host, settings.metrics_port, healthy=replica.unhealthy, ready=replica.unready
     ) as metrics:
         log.info("starting", extra={"models": list(settings.models), "metrics_port": metrics.port})
+        announce_compiling(log.info)
         _warm_up()
         _tune_interpreter()
         signals: list[int] = []

@@ -3,7 +3,8 @@ stays wrong for far longer. It gives margins and no probabilities, so its chance
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, compiled
+from driftchain.models.arrays import Floats
+from driftchain.models.compiled import compiled
 
 _LEVELS = 4
 _MEMORY, _HURRIED_MEMORY = 500, 40  # labels at one level

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State, compiled, grown, room_for
+from driftchain.models.arrays import Floats, Ints, State, grown, room_for
+from driftchain.models.compiled import compiled
 from driftchain.service.observations import ClosedStep, Names
 
 TOP_STREAMS = 10

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State, compiled, grown
+from driftchain.models.arrays import Floats, Ints, State, grown
+from driftchain.models.compiled import compiled
 from driftchain.service.monitoring.feature_shift import BINS, MISSING, bin_of, top_columns
 from driftchain.service.observations import ClosedStep, Names
 

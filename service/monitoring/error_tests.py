@@ -20,7 +20,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Floats, Ints, Mask, compiled
+from driftchain.models.arrays import Floats, Ints, Mask
+from driftchain.models.compiled import compiled
 from driftchain.service.monitoring.chain_witness import testify
 
 MODEL = 0  # the model's row in the table; a stream's row is its slot plus one

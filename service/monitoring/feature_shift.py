@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State, compiled, grown
+from driftchain.models.arrays import Floats, Ints, State, grown
+from driftchain.models.compiled import compiled
 from driftchain.service.observations import Names
 
 CUTS = 8

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, State, compiled, grown
+from driftchain.models.arrays import Floats, Ints, Mask, State, grown
+from driftchain.models.compiled import compiled
 from driftchain.service.observations import Scored
 from driftchain.streams.event import Label
 from driftchain.streams.messages import class_name
