@@ -51,7 +51,8 @@ def with_label_directions(basis: Singles, rows: Singles, signs: Singles) -> Sing
 def regression(sources: Singles, targets: Singles) -> Floats:
     """The matrix with targets ≈ [sources, 1] @ matrix."""
     design: Floats = np.column_stack((sources, np.ones(len(sources))))
-    return np.linalg.solve(design.T @ design + 0.1 * np.eye(design.shape[1]), design.T @ targets)
+    gram = design.T @ design + 0.1 * np.eye(design.shape[1])
+    return np.asarray(np.linalg.solve(gram, design.T @ targets), np.float64)
 
 
 @compiled

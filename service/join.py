@@ -45,6 +45,10 @@ class Agenda:
 
 
 class Join:
+    _deadlines: list[tuple[float, int, Waiting]]  # a heap of the first `_in_heap` entries
+    _in_heap: int
+    _first_deadline: float  # no entry is due before this
+
     def __init__(self, config: EngineConfig, classes: Classes, counts: dict[str, int], state: State | None) -> None:
         self._classes, self._counts = classes, counts
         self._wait, self._assumed = config.wait_seconds, config.unlabelled_as
@@ -269,9 +273,9 @@ class Join:
 
     def _compact(self) -> None:
         self._entries = self._still_waiting()
-        self._deadlines: list[tuple[float, int, Waiting]] = []
-        self._in_heap: int = 0
-        self._first_deadline: float = min((entry.deadline for entry in self._entries), default=math.inf)
+        self._deadlines = []
+        self._in_heap = 0
+        self._first_deadline = min((entry.deadline for entry in self._entries), default=math.inf)
 
 
 def _draw(entry: Waiting) -> float:
