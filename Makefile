@@ -7,8 +7,9 @@ READY := .venv/.installed
 demo: $(READY)
 	$(BIN)/driftchain demo
 
+# BLAS's idle threads spin, and would take cores from the broker and the replicas.
 test: $(READY)
-	$(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
 # mypy cannot follow setuptools' package-dir, so it gets the installed layout as symlinks.
 lint: $(READY)
