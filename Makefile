@@ -1,15 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# BLAS's idle threads spin, and would take cores from the broker and the replicas.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
-.PHONY: demo test lint kafka lock
+.PHONY: demo test test-slow test-all lint kafka lock
 
 demo: $(READY)
 	$(BIN)/driftchain demo
 
-# BLAS's idle threads spin, and would take cores from the broker and the replicas.
 test: $(READY)
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+	$(PYTEST) -m "not slow"
+
+test-slow: $(READY)
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 # mypy cannot follow setuptools' package-dir, so it gets the installed layout as symlinks.
 lint: $(READY)

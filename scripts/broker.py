@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -18,12 +19,13 @@ KAFKA_VERSION = "4.3.1"
 CLUSTER_ID = "ZHJpZnRjaGFpbi1sb2NhbA"
 # The quick compiler and the serial collector start sooner and leave the cores to the service.
 JAVA = ("java", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
-POM = f"""<project>
+STARTED = re.compile(rb"Kafka Server started|KafkaServer id=\d+\] started")
+POM = """<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>driftchain</groupId><artifactId>broker</artifactId><version>1</version>
   <dependencies>
     <dependency>
-      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{KAFKA_VERSION}</version>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{version}</version>
     </dependency>
     <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
   </dependencies>
@@ -39,21 +41,21 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "driftchain"
 
 
-def kafka_jars() -> Path:
+def kafka_jars(version: str) -> Path:
     """The folder of Kafka's jars in the user's cache, fetched if it is not there."""
     cache = cache_folder()
-    jars = cache / f"kafka-{KAFKA_VERSION}"
+    jars = cache / f"kafka-{version}"
     for needed in ("java",) if jars.is_dir() else ("java", "mvn"):
         if not shutil.which(needed):
             raise BrokerUnavailable(f"{needed} is not on PATH; a local Kafka needs Java 17 or newer and Maven")
     if not jars.is_dir():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as folder:
-            Path(folder, "pom.xml").write_text(POM)
+            Path(folder, "pom.xml").write_text(POM.format(version=version))
             command = "mvn -B -q dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory=libs"
             maven = subprocess.run(command.split(), cwd=folder, capture_output=True, text=True)
             if maven.returncode:
-                raise BrokerUnavailable(f"Maven could not fetch Kafka {KAFKA_VERSION}:\n{maven.stdout[-1000:]}")
+                raise BrokerUnavailable(f"Maven could not fetch Kafka {version}:\n{maven.stdout[-1000:]}")
             if not jars.is_dir():  # another run may have been quicker
                 Path(folder, "libs").rename(jars)
     return jars
@@ -67,7 +69,8 @@ def unused_port() -> int:
 class Broker:
     """A broker that keeps its data in `folder`, so that it can be stopped and started again.
 
-    `listeners` adds ports by security protocol. `scram_users` are as Kafka's storage tool takes them.
+    `listeners` adds ports by security protocol. `scram_users` are as Kafka's storage tool takes them. Clients that
+    arrive at `behind_relay` are told that the broker is at `relay_port`, so a relay between the two sees all they send.
     """
 
     def __init__(
@@ -77,25 +80,40 @@ class Broker:
         properties: Mapping[str, object] | None = None,
         listeners: Mapping[str, int] | None = None,
         scram_users: Sequence[str] = (),
+        version: str = KAFKA_VERSION,
+        controller_port: int | None = None,
     ) -> None:
         self.port = port or unused_port()
         self.address = f"127.0.0.1:{self.port}"
         self.folder = folder
         self.log = folder / "broker.log"
-        self._java = (*JAVA, "-cp", f"{kafka_jars()}/*")
+        self._java = (*JAVA, "-cp", f"{kafka_jars(version)}/*")
         self._config = folder / "server.properties"
         self._scram_users = scram_users
         self._process: subprocess.Popen[bytes] | None = None
-        controller = f"127.0.0.1:{unused_port()}"
+        self._zookeeper: subprocess.Popen[bytes] | None = None
+        self._controller_port = controller_port or unused_port()
+        # Before 3.0, a broker has transactions only with ZooKeeper as its controller.
+        self._needs_zookeeper = version.startswith("2.")
+        self.relay_port, self.behind_relay = unused_port(), unused_port()
         ports = {"PLAINTEXT": self.port, **(listeners or {})}
-        addresses = [f"{protocol}://127.0.0.1:{number}" for protocol, number in ports.items()]
+        protocols = {name: name for name in ports} | {"RELAYED": "PLAINTEXT", "CONTROLLER": "PLAINTEXT"}
+        bound = ports | {"RELAYED": self.behind_relay}
+        if self._needs_zookeeper:
+            control = {"broker.id": 1, "zookeeper.connect": f"127.0.0.1:{self._controller_port}"}
+        else:
+            bound["CONTROLLER"] = self._controller_port
+            control = {
+                "process.roles": "broker,controller",
+                "node.id": 1,
+                "controller.quorum.voters": f"1@127.0.0.1:{self._controller_port}",
+                "controller.listener.names": "CONTROLLER",
+            }
         settings = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.voters": f"1@{controller}",
-            "controller.listener.names": "CONTROLLER",
-            "listeners": ",".join([*addresses, f"CONTROLLER://{controller}"]),
-            "listener.security.protocol.map": ",".join([*(f"{name}:{name}" for name in ports), "CONTROLLER:PLAINTEXT"]),
+            **control,
+            "listeners": _listing(bound),
+            "advertised.listeners": _listing(ports | {"RELAYED": self.relay_port}),
+            "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
             "log.dirs": folder / "data",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
@@ -107,14 +125,18 @@ class Broker:
             # After a kill, the broker must outwait its own old lease before it can register again.
             "broker.session.timeout.ms": 4000,
             "broker.heartbeat.interval.ms": 500,
+            "zookeeper.session.timeout.ms": 6000,
+            "log.cleaner.backoff.ms": 500,
             **(properties or {}),
         }
         folder.mkdir(parents=True, exist_ok=True)
-        self._config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        _write_properties(self._config, settings)
 
     def start(self) -> None:
         """Return once the broker takes requests."""
-        if not (self.folder / "data").exists():
+        if self._needs_zookeeper:
+            self._zookeeper = self._zookeeper or self._start_zookeeper()
+        elif not (self.folder / "data").exists():
             users = [f"--add-scram={user}" for user in self._scram_users]
             tool = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", str(self._config), *users]
             formatting = subprocess.run([*self._java, *tool], capture_output=True, text=True)
@@ -123,11 +145,19 @@ class Broker:
         with self.log.open("wb") as log:
             self._process = subprocess.Popen([*self._java, "kafka.Kafka", self._config], stdout=log, stderr=log)
         deadline = time.monotonic() + 180
-        while b"Kafka Server started" not in (output := self.log.read_bytes()):
+        while not STARTED.search(output := self.log.read_bytes()):
             if self._process.poll() is not None or time.monotonic() > deadline:
-                self.stop(signal.SIGKILL)
+                self.__exit__()
                 raise RuntimeError(f"Kafka did not start:\n{output[-2000:].decode(errors='replace')}")
             time.sleep(0.1)
+
+    def _start_zookeeper(self) -> subprocess.Popen[bytes]:
+        config = self.folder / "zookeeper.properties"
+        settings = {"clientPortAddress": "127.0.0.1", "clientPort": self._controller_port, "tickTime": 500}
+        _write_properties(config, settings | {"dataDir": self.folder / "zookeeper", "admin.enableServer": "false"})
+        with (self.folder / "zookeeper.log").open("wb") as log:
+            command = [*self._java, "org.apache.zookeeper.server.ZooKeeperServerMain", config]
+            return subprocess.Popen(command, stdout=log, stderr=log)
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         if self._process:
@@ -140,12 +170,25 @@ class Broker:
 
     def __exit__(self, *_: object) -> None:
         self.stop(signal.SIGKILL)
+        if self._zookeeper:
+            self._zookeeper.kill()
+            self._zookeeper.wait()
+
+
+def _listing(ports: Mapping[str, int]) -> str:
+    return ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
+
+
+def _write_properties(file: Path, settings: Mapping[str, object]) -> None:
+    file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=9092)
-    port = parser.parse_args().port
+    parser.add_argument("--version", default=KAFKA_VERSION)
+    options = parser.parse_args()
+    port = options.port
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         socket.create_server(("127.0.0.1", port)).close()
@@ -154,9 +197,9 @@ def main() -> None:
     with (
         contextlib.suppress(KeyboardInterrupt),
         tempfile.TemporaryDirectory(prefix="driftchain-kafka-") as folder,
-        Broker(Path(folder), port) as broker,
+        Broker(Path(folder), port, version=options.version) as broker,
     ):
-        print(f"Kafka {KAFKA_VERSION} is at {broker.address}. Ctrl-C stops it and deletes its data.", flush=True)
+        print(f"Kafka {options.version} is at {broker.address}. Ctrl-C stops it and deletes its data.", flush=True)
         signal.pause()
 
 

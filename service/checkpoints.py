@@ -99,7 +99,7 @@ class Checkpoints:
             self.mark = entry.mark
         was_busy = self.busy
         positions = entry.mark.positions if entry else {}
-        self._publisher.commit(answers, self.log.next_records(entry), positions, self.meanwhile)
+        self._publisher.commit(answers, *self.log.next_records(entry), positions, self.meanwhile)
         if was_busy and not self.busy:
             log.debug("snapshot committed", extra={"model": self._model})
         try:

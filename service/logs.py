@@ -3,10 +3,12 @@
 import json
 import logging
 import sys
+import time
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+REMINDER_SECONDS = 30.0
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
@@ -35,6 +37,26 @@ def configure_logging(level: str = "info", style: Literal["auto", "json", "text"
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     # The client logs every retry of a connection; the worker says once what it is waiting for.
     logging.getLogger("kafka").setLevel(logging.INFO if level.lower() == "debug" else logging.CRITICAL)
+
+
+class Complaints:
+    """Warns of a trouble when it begins, and now and then while it lasts, however often it is met."""
+
+    def __init__(self, log: logging.Logger, **fields: object) -> None:
+        self._log, self._fields = log, fields
+        self._about: str | None = None
+        self._said_at = 0.0
+
+    def warn(self, message: str, about: str | None = None, traceback: bool = False) -> None:
+        """`about` tells one trouble from another, where their messages would not."""
+        if (about or message) != self._about or time.monotonic() - self._said_at > REMINDER_SECONDS:
+            self._log.warning("%s", message, exc_info=traceback, extra=self._fields)
+            self._about, self._said_at = about or message, time.monotonic()
+
+    def end(self) -> bool:
+        """Whether there was a trouble."""
+        about, self._about = self._about, None
+        return about is not None
 
 
 def log_alarms(model: str, drift: Iterable[Mapping[str, Any]]) -> None:

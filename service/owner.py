@@ -8,6 +8,7 @@ from contextlib import closing
 from driftchain.service.backfill import LabelsFirst
 from driftchain.service.checkpoints import Checkpoints
 from driftchain.service.config import ModelConfig
+from driftchain.service.logs import Complaints
 from driftchain.service.status import ModelStatus
 from driftchain.service.worker import Worker
 from driftchain.streams.errors import UserError
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 READ_WAIT_SECONDS = 0.25
 BROKER_RETRY_SECONDS = 0.5
 FAULT_RETRY_SECONDS = 15.0
+# Every handover has a moment in which the group names no owner.
+CONFIRMATION_SECONDS = 10.0
 
 
 class Owner:
@@ -31,7 +34,7 @@ class Owner:
         self.active_at = time.monotonic()
         self._change = threading.Condition()
         self._assigned = self._working = False
-        self._complaint = ""
+        self._complaints = Complaints(log, model=name)
         threading.Thread(target=self._run, name=f"model {name}", daemon=True).start()
 
     def take(self) -> None:
@@ -68,25 +71,34 @@ class Owner:
         """Serve until the model is taken away or something fails. Returns how long to pause."""
         try:
             with closing(Cluster(self._settings)) as cluster:
-                if not self._confirmed(cluster):
-                    return 0.1
-                self._serve(cluster)
+                if self._await_confirmation(cluster):
+                    self._serve(cluster)
             return 0
         except BrokerError as error:
-            self._complain("transaction", logging.WARNING, f"starting over from the last commit: {error}")
+            self._note_failure("transaction")
+            self._complaints.warn(f"starting over from the last commit: {error}")
             return BROKER_RETRY_SECONDS
         except UserError as error:
-            self._complain("restore", logging.ERROR, str(error))
+            self._note_failure("restore")
+            log.error("%s", error, extra={"model": self._name})
             self.fault = str(error)
-        except Exception as error:  # a fault in one model must not stop the others
-            self._complain("internal", logging.ERROR, "the worker failed and will start over", error)
+        except Exception:  # a fault in one model must not stop the others
+            self._note_failure("internal")
+            log.exception("the worker failed and will start over", extra={"model": self._name})
         return FAULT_RETRY_SECONDS
 
-    def _confirmed(self, cluster: Cluster) -> bool:
+    def _await_confirmation(self, cluster: Cluster) -> bool:
         """Ask the group afresh before fencing. A replica that was frozen may still believe that it is the owner."""
-        members = cluster.members(self._settings.replica_group) or []
-        topic = self._settings.topic(self._name, "state")
-        return any(member.client_id == self._replica and topic in member.assigned for member in members)
+        topic, deadline = self._settings.topic(self._name, "state"), time.monotonic() + CONFIRMATION_SECONDS
+        while self._assigned:
+            members = cluster.members(self._settings.replica_group) or []
+            if any(member.client_id == self._replica and topic in member.assigned for member in members):
+                return True
+            if time.monotonic() > deadline:
+                self._complaints.warn("waiting for the group to confirm that this replica owns the model")
+                break
+            time.sleep(0.1)
+        return False
 
     def _serve(self, cluster: Cluster) -> None:
         config, status, about = self._config, self.status, {"model": self._name}
@@ -104,13 +116,11 @@ class Owner:
                 checkpoints.meanwhile = worker.read_ahead
                 while self._assigned:
                     worker.cycle(READ_WAIT_SECONDS)
-                    self.active_at, self.fault, self._complaint = time.monotonic(), None, ""
+                    self.active_at, self.fault = time.monotonic(), None
+                    self._complaints.end()
             checkpoints.hand_over(engine)
         log.info("handed over", extra=about)
 
-    def _complain(self, kind: str, level: int, message: str, error: Exception | None = None) -> None:
+    def _note_failure(self, kind: str) -> None:
         self.status.enter("waiting")
         self.status.failed(kind)
-        if message != self._complaint or level == logging.ERROR:
-            log.log(level, "%s", message, exc_info=error, extra={"model": self._name})
-        self._complaint = message

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 
 from driftchain.service.config import ModelConfig
+from driftchain.service.logs import Complaints
 from driftchain.service.owner import BROKER_RETRY_SECONDS, Owner
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka.cluster import Cluster
-from driftchain.streams.kafka.connection import BrokerError
+from driftchain.streams.kafka.connection import BrokerError, overdue_task
 from driftchain.streams.kafka.own_topics import create_own_topics
 from driftchain.streams.kafka.ownership import Ownership
 from driftchain.streams.kafka.settings import KafkaSettings
@@ -36,6 +37,7 @@ class Replica:
         self._stopping = threading.Event()
         self._joined = self._ever_joined = False
         self._refusal: str | None = None
+        self._complaints = Complaints(log)
         self._thread = threading.Thread(target=self._stay_in_group, name="group", daemon=True)
 
     def start(self) -> None:
@@ -43,9 +45,10 @@ class Replica:
 
     def stop(self) -> None:
         """Let each owner commit and leave a snapshot, then leave the group. Cutting either short loses nothing."""
+        patience = 3 if self._joined else 1
         self._stopping.set()
         self._give_up(self.owners, HANDOVER_SECONDS)
-        self._thread.join(3 if self._joined else 1)
+        self._thread.join(patience)
 
     def fault(self) -> str | None:
         """Why going on is pointless: Kafka refuses this replica, or every model needs an operator."""
@@ -55,6 +58,11 @@ class Replica:
         return self._refusal
 
     def unhealthy(self) -> str | None:
+        """What only a restart would mend. Kafka's absence is not that: every try already has new clients."""
+        if task := overdue_task():
+            return f"the Kafka client is stuck trying to {task}"
+        if self._thread.ident and not self._thread.is_alive() and not self._stopping.is_set():
+            return "this replica has stopped taking part in its group"
         for name, owner in self.owners.items():
             if owner.status.phase != "standby" and time.monotonic() - owner.active_at > STUCK_SECONDS:
                 return f"the worker of the model {name} is stuck"
@@ -67,7 +75,6 @@ class Replica:
         return ", ".join(f"{name} is {at}" for name, at in phases.items() if at in ("waiting", "restoring")) or None
 
     def _stay_in_group(self) -> None:
-        complaint = ""
         while not self._stopping.is_set():
             try:
                 self._be_a_member()
@@ -75,10 +82,8 @@ class Replica:
                 if isinstance(error, UserError) and not self._ever_joined:
                     self._refusal = str(error)
                     return
-                if str(error) != complaint:
-                    unexpected = not isinstance(error, BrokerError | UserError)
-                    log.warning("waiting for Kafka: %s", error, exc_info=unexpected)
-                complaint = str(error)
+                unexpected = not isinstance(error, BrokerError | UserError)
+                self._complaints.warn(f"waiting for Kafka: {error}", traceback=unexpected)
                 self._stopping.wait(BROKER_RETRY_SECONDS)
 
     def _be_a_member(self) -> None:
@@ -96,6 +101,7 @@ class Replica:
                 ownership.poll()
                 if not self._joined and ownership.joined:
                     self._joined = self._ever_joined = True
+                    self._complaints.end()
                     log.info("joined the group", extra={"replica": self._name})
                 if not ownership.joined or any(owner.status.phase != "standby" for owner in self.owners.values()):
                     busy_at = time.monotonic()
@@ -103,9 +109,9 @@ class Replica:
                     log.info("standing by: another replica owns each model; use --model or --prefix for a separate one")
                     busy_at = math.inf
         finally:
-            self._give_up(self.owners, HANDOVER_SECONDS)
-            ownership.close()
             self._joined = False
+            self._give_up(self.owners, HANDOVER_SECONDS if self._stopping.is_set() else patience)
+            ownership.close()
 
     def _take(self, names: Iterable[str]) -> None:
         for name in names:

@@ -9,7 +9,7 @@ import numpy as np
 
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine import Engine
-from driftchain.service.logs import log_alarms
+from driftchain.service.logs import Complaints, log_alarms
 from driftchain.service.status import ModelStatus
 from driftchain.streams.batch import Batch
 from driftchain.streams.journal import Entry
@@ -59,7 +59,7 @@ class Worker:
         self._source, self._sink = source, sink
         self._decoders = {topic: Decoder(topic, topic_config) for topic, topic_config in config.topics.items()}
         self._last_input = time.monotonic()
-        self._waiting_for: str | None = None
+        self._waiting = Complaints(log, model=name)
         self._may_read_ahead = False
         self._ahead: tuple[Batch, Progress] | None = None
 
@@ -71,7 +71,8 @@ class Worker:
         (batch, progress), self._ahead = self._ahead or self._read(0 if sink.busy else wait), None
         if batch.records:
             self._last_input = time.monotonic()
-        ticks = self._tick_is_due()
+        # A tick takes the place of a batch, so it may come only where there is none.
+        ticks = not batch.records and self._tick_is_due()
         if not (batch.records or ticks or progress.moved):
             if sink.busy:
                 sink.commit(Answers(), None)
@@ -124,10 +125,8 @@ class Worker:
         self._status.set_lag(lag)
         # One missing topic of several does not stop the others.
         self._status.enter("waiting" if waiting_for and not lag else "running")
-        # The cause after the colon changes with every try.
-        if (waiting_for or "").partition(":")[0] != (self._waiting_for or "").partition(":")[0]:
-            if waiting_for:
-                log.warning("waiting for %s", waiting_for, extra={"model": self._name})
-            else:
-                log.info("reading", extra={"model": self._name, "topics": list(lag)})
-        self._waiting_for = waiting_for
+        if waiting_for:
+            # The cause after the colon changes with every try.
+            self._waiting.warn(f"waiting for {waiting_for}", about=waiting_for.partition(":")[0])
+        elif self._waiting.end():
+            log.info("reading", extra={"model": self._name, "topics": list(lag)})

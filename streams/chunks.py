@@ -14,6 +14,7 @@ class Whole(NamedTuple):
     sequence: int
     offset: int  # of its first chunk
     content: bytes | None  # None where chunks are missing
+    ended: bool = False  # whether its last chunk is there
 
 
 def split(kind: str, sequence: int, content: bytes) -> list[Message]:
@@ -38,5 +39,5 @@ def assemble(records: Iterable[Record]) -> Iterator[Whole]:
         chunks.append(record.value or b"")
         if part == parts:
             del begun[kind]
-            yield whole._replace(content=b"".join(chunks)) if len(chunks) == parts else whole
+            yield whole._replace(content=b"".join(chunks) if len(chunks) == parts else None, ended=True)
     yield from (whole for whole, _ in begun.values())

@@ -30,6 +30,10 @@ class TopicPosition(msgspec.Struct, array_like=True):
     id: str | None  # tells a topic from an earlier one of the same name; None until it has been seen
     offsets: dict[int, int]  # the next to process, by partition
 
+    def __post_init__(self) -> None:
+        if self.id == "None":  # as format 1 spells a topic that has no id
+            self.id = None
+
 
 Positions = dict[str, TopicPosition]
 

@@ -20,10 +20,12 @@ def start_broker(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def broker(start_broker):
+def local_broker(start_broker):
+    with start_broker() as local:
+        yield local
+
+
+@pytest.fixture(scope="session")
+def broker(request):
     """The `host:port` of a real Kafka that all tests share, so each must use topic names of its own."""
-    if address := os.environ.get("KAFKA_BOOTSTRAP_SERVERS"):
-        yield address
-    else:
-        with start_broker() as local:
-            yield local.address
+    return os.environ.get("KAFKA_BOOTSTRAP_SERVERS") or request.getfixturevalue("local_broker").address

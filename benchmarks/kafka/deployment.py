@@ -18,6 +18,7 @@ from typing import Any, Self
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.kafka.relay import Relay
 from driftchain.service.config import Settings, load_settings
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.connection import BrokerError
@@ -52,6 +53,7 @@ class Process:
 
     def __init__(self, command: list[str], environment: dict[str, str] | None = None) -> None:
         self.lines: list[dict[str, Any]] = []
+        self.spoke_at = time.monotonic()  # when it last logged what an operator would see
         self.on_line: Callable[[dict[str, Any]], None] = lambda line: None
         self.popen = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | (environment or {}))
         self._listener = threading.Thread(target=self._listen, daemon=True)
@@ -63,7 +65,10 @@ class Process:
                 self.lines.append(
                     json.loads(text) if text.startswith('{"') and text.endswith("}\n") else {"message": text}
                 )
-                self.on_line(self.lines[-1])
+                line = self.lines[-1]
+                if line.get("level") != "debug" and not line.get("logger", "").startswith("kafka"):
+                    self.spoke_at = time.monotonic()
+                self.on_line(line)
 
     def logged(self, words: str) -> list[dict[str, Any]]:
         return [line for line in self.lines if words in line["message"]]
@@ -112,6 +117,7 @@ class Deployment:
         self._kafka = {"bootstrap_servers": address, "prefix": self.prefix, **kafka}
         self.processes: list[Process] = []
         self.cluster: Cluster | None = None
+        self.environment: dict[str, str] = {}  # of every replica
         self.configure(models or {"m": {}})
 
     def configure(self, models: dict[str, dict[str, Any]], **kafka: object) -> None:
@@ -138,8 +144,13 @@ class Deployment:
         self._folder.cleanup()
 
     def serve(self, *flags: str, environment: dict[str, str] | None = None) -> Process:
-        self.processes.append(Process([DRIFTCHAIN, "serve", "--config", str(self.config), *flags], environment))
+        command = [DRIFTCHAIN, "serve", "--config", str(self.config), *flags]
+        self.processes.append(Process(command, self.environment | (environment or {})))
         return self.processes[-1]
+
+    def route_through(self, relay: Relay) -> None:
+        """For the replicas started from now on. Input and audits still go straight to the broker."""
+        self.environment["DRIFTCHAIN_BOOTSTRAP_SERVERS"] = relay.address
 
     def run(self, *arguments: object) -> str:
         command = [DRIFTCHAIN, *map(str, arguments), "--config", str(self.config)]
@@ -199,6 +210,12 @@ class Deployment:
         end = self.cluster.offsets(partitions, "end")
         until(lambda: all(at >= end[p] for p, at in self.cluster.offsets(partitions, "committed end").items()), topic)
         return [json.loads(record.value) for record in self.records(topic)]
+
+    def read_with_kcat(self, topic: str) -> list[tuple[int, bytes]]:
+        """Committed offsets and values, by a client that shares no code with the service. No value may span lines."""
+        command = ["kcat", "-C", "-e", "-q", "-b", self.settings.kafka.bootstrap_servers, "-t", topic, "-f", "%o %s\\n"]
+        lines = subprocess.run([*command, "-X", "isolation.level=read_committed"], capture_output=True, check=True)
+        return [(int(offset), value) for offset, value in (line.split(b" ", 1) for line in lines.stdout.splitlines())]
 
     def lag(self, model: str = "m") -> int:
         """As Kafka's own tools would work it out."""

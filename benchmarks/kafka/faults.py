@@ -1,15 +1,18 @@
-"""Kill, freeze and restart things while input flows; then compare the output with the input and an unbroken run.
+"""Kill, freeze and cut off things while input flows; then compare the output with the input and an unbroken run.
 
-    python -m benchmarks.kafka.faults [--seed 1] [--kills 100] [--freezes 5] [--broker-restarts 6] [--brokers 1]
+    python -m benchmarks.kafka.faults [--seed 1] [--network 216] [--kills 76] [--freezes 4] [--broker-restarts 4]
+                                      [--brokers 1] [--kafka 4.3.1]
 
-The seed fixes the input, the order of the faults and their delays. The scheduler decides the rest.
+The seed fixes the input, the order of the faults and their delays. The scheduler decides the rest. It needs kcat.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import random
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -20,13 +23,19 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.kafka.deployment import Deployment, Process, until
-from benchmarks.kafka.traffic import Traffic, answers, audit, largest_difference
-from scripts.broker import Broker, unused_port
+from benchmarks.kafka.network_faults import HANDOVER_REQUESTS, NETWORK_FAULTS, STEADY_REQUESTS
+from benchmarks.kafka.relay import Relay
+from benchmarks.kafka.silence import Silence
+from benchmarks.kafka.traffic import Traffic, answers, audit, audit_independently, largest_difference
+from scripts.broker import KAFKA_VERSION, Broker, unused_port
 
 MODEL = {"idle_ticks": False}
 # Short leases and frequent snapshots fit many faults into a few minutes.
 HURRIED = {"session_timeout": "2s", "snapshot_after": "30ms", "history_interval": "5s"}
 KILLS = ("kill in a snapshot", "kill in a restore", "kill at any time", "kill at any time")
+# Each is a fault and the kind of request that it strikes.
+CUTS = [f"{fault} {kind}" for fault in NETWORK_FAULTS for kind in (*STEADY_REQUESTS, *HANDOVER_REQUESTS)]
+LONGEST_SILENCE_SECONDS = 60
 # What a replica was doing, by the last of these lines that it logged.
 DOING = {"restoring": "restore", "serving": "work", "snapshot begun": "snapshot", "snapshot committed": "work"}
 
@@ -34,8 +43,9 @@ DOING = {"restoring": "restore", "serving": "work", "snapshot begun": "snapshot"
 class Storm:
     """Keeps two replicas going, and strikes whichever owns the model."""
 
-    def __init__(self, deployment: Deployment, brokers: list[Broker], seed: int) -> None:
-        self._deployment, self._brokers = deployment, brokers
+    def __init__(self, deployment: Deployment, brokers: list[Broker], relay: Relay, seed: int) -> None:
+        self._deployment, self._brokers, self._relay = deployment, brokers, relay
+        self.longest_pause = 0.0  # from a fault in the network until new input was answered
         self._random = random.Random(seed)
         self.traffic = Traffic(seed)
         self.struck: Counter[str] = Counter()
@@ -43,6 +53,9 @@ class Storm:
 
     def strike(self, fault: str) -> None:
         delay = self._random.random()
+        if fault in CUTS:
+            self._cut(*fault.split(), delay)
+            return
         if fault == "kill in a restore":
             self._kill_in_restore(delay)
             return
@@ -60,6 +73,39 @@ class Storm:
                 broker.stop(signal.SIGKILL if fault == "kill a broker" else signal.SIGTERM)
                 broker.start()
         self.struck[f"kill during {_doing(owner)}" if fault in KILLS else fault] += 1
+
+    def _cut(self, fault: str, kind: str, size: float) -> None:
+        self._await_members()
+        with self._feeding(every=0.1):
+            struck = NETWORK_FAULTS[fault](self._relay, kind, size)
+            while not struck.wait(0 if kind in HANDOVER_REQUESTS else 30):
+                assert self._owner().stop() == 0
+                until(lambda: struck.is_set() or self._all_have_joined(), "a new replica to join")
+            began = time.monotonic()
+            # What the fault set off may come a transaction or two later.
+            for _ in range(3):
+                self._await_progress()
+            self.longest_pause = max(self.longest_pause, time.monotonic() - began)
+        self.struck[fault] += 1
+
+    def _await_progress(self) -> None:
+        deployment, cluster = self._deployment, self._deployment.cluster
+        [(partition, end)] = cluster.offsets(deployment.partitions(deployment.input()), "end").items()
+        group = deployment.settings.kafka.model_id("m")
+        until(lambda: self._replicas() and cluster.group_offsets(group).get(partition, 0) > end, "new answers")
+
+    def _all_have_joined(self) -> bool:
+        return all(process.logged("joined the group") for process in self._replicas())
+
+    def _await_members(self) -> None:
+        """Both replicas, as the coordinator sees it, and no others."""
+
+        def are_members() -> bool:
+            members = self._deployment.cluster.members(self._deployment.settings.kafka.replica_group) or []
+            processes = sorted(int(member.client_id.split("-")[-2]) for member in members)
+            return sorted(process.popen.pid for process in self._replicas()) == processes
+
+        until(are_members, "both replicas to be in the group", every=0.1)
 
     def _replicas(self) -> list[Process]:
         for process in self._deployment.processes:
@@ -109,11 +155,11 @@ class Storm:
         owner.popen.send_signal(signal.SIGCONT)
         until(lambda: not owner.running() or not successor.running(), "one of two owners to stand down")
 
-    def _feeding(self) -> contextlib.AbstractContextManager[None]:
-        return self._deployment.feeding(lambda: self.traffic.take(40), every=0.02)
+    def _feeding(self, every: float = 0.02) -> contextlib.AbstractContextManager[None]:
+        return self._deployment.feeding(lambda: self.traffic.take(40), every)
 
     def settle(self) -> None:
-        self._owner()
+        self._await_members()
         self._deployment.send(self.traffic.take(500))
         self._deployment.await_answers()
 
@@ -123,7 +169,7 @@ def _doing(process: Process) -> str:
 
 
 @contextlib.contextmanager
-def local_cluster(size: int) -> Iterator[list[Broker]]:
+def local_cluster(size: int, version: str = KAFKA_VERSION, **properties: object) -> Iterator[list[Broker]]:
     ports = {node: (unused_port(), unused_port()) for node in range(1, size + 1)}
     shared = {
         "controller.quorum.voters": ",".join(f"{node}@127.0.0.1:{port}" for node, (_, port) in ports.items()),
@@ -131,12 +177,14 @@ def local_cluster(size: int) -> Iterator[list[Broker]]:
         "offsets.topic.replication.factor": size,
         "transaction.state.log.replication.factor": size,
         **dict.fromkeys(("min.insync.replicas", "transaction.state.log.min.isr"), size // 2 + 1),
+        **properties,
     }
     with tempfile.TemporaryDirectory(prefix="driftchain-") as folder, contextlib.ExitStack() as running:
         brokers = []
         for node, (port, controller) in ports.items():
-            own = {"node.id": node, "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}"}
-            brokers.append(running.push(Broker(Path(folder, str(node)), port, shared | own)))
+            own = shared | {"node.id": node, "broker.id": node}
+            broker = Broker(Path(folder, str(node)), port, own, version=version, controller_port=controller)
+            brokers.append(running.push(broker))
         # None is ready until a majority is up.
         with ThreadPoolExecutor(size) as pool:
             list(pool.map(Broker.start, brokers))
@@ -145,16 +193,21 @@ def local_cluster(size: int) -> Iterator[list[Broker]]:
 
 def run_faults(brokers: list[Broker], seed: int, faults: list[str]) -> dict[str, Any]:
     address = ",".join(broker.address for broker in brokers)
-    with Deployment(address, {"m": MODEL}, **HURRIED) as broken:
-        storm = Storm(broken, brokers, seed)
-        for fault in random.Random(seed).sample(faults, len(faults)):
-            storm.strike(fault)
-        storm.settle()
+    with Relay(brokers) as relay, Deployment(address, {"m": MODEL}, **HURRIED) as broken:
+        broken.route_through(relay)
+        storm = Storm(broken, brokers, relay, seed)
+        with Silence(broken, relay) as silence:
+            for number, fault in enumerate(random.Random(seed).sample(faults, len(faults)), 1):
+                print(f"{number} of {len(faults)}: {fault}", file=sys.stderr, flush=True)
+                storm.strike(fault)
+            storm.settle()
         for process in broken.processes:
             process.stop(signal.SIGKILL)
         with Deployment(address, {"m": MODEL | {"topics": [broken.input()]}}) as unbroken:
             unbroken.serve()
             audit(broken, storm.traffic)
+            audit_independently(broken)
+            unbroken.await_answers(seconds=600)
             audit(unbroken, storm.traffic)
             difference = largest_difference(answers(broken), answers(unbroken))
             assert difference <= 1e-6, f"probabilities differ from the unbroken run's by {difference}"
@@ -162,19 +215,23 @@ def run_faults(brokers: list[Broker], seed: int, faults: list[str]) -> dict[str,
             assert alarms[0] == alarms[1], "the drift messages differ from the unbroken run's"
         internal = [line for process in broken.processes for line in process.lines if "traceback" in line]
         assert not [line for line in internal if not line["logger"].startswith("kafka")], internal
+    seconds = {"longest_silence": round(silence.longest, 1), "longest_pause": round(storm.longest_pause, 1)}
+    assert max(seconds.values()) <= LONGEST_SILENCE_SECONDS, seconds
     traffic = storm.traffic
     counts = {"events": traffic.events, "labels": traffic.labels, "rejects": traffic.broken}
-    return {"seed": seed, **counts, "faults": dict(storm.struck), "largest_difference": difference}
+    return {"seed": seed, **counts, "faults": dict(storm.struck), "largest_difference": difference, **seconds}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for flag, default in {"--seed": 1, "--kills": 100, "--freezes": 5, "--broker-restarts": 6, "--brokers": 1}.items():
-        parser.add_argument(flag, type=int, default=default)
+    defaults = {"seed": 1, "network": 216, "kills": 76, "freezes": 4, "broker-restarts": 4, "brokers": 1}
+    for flag, default in (defaults | {"kafka": KAFKA_VERSION}).items():
+        parser.add_argument(f"--{flag}", type=type(default), default=default)
     options = parser.parse_args()
     faults = [KILLS[number % len(KILLS)] for number in range(options.kills)] + ["freeze"] * options.freezes
     faults += [("kill a broker", "stop a broker")[number % 2] for number in range(options.broker_restarts)]
-    with local_cluster(options.brokers) as brokers:
+    faults += itertools.islice(itertools.cycle(random.Random(options.seed).sample(CUTS, len(CUTS))), options.network)
+    with local_cluster(options.brokers, options.kafka) as brokers:
         print(json.dumps(run_faults(brokers, options.seed, faults), indent=1))
 
 

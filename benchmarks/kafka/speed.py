@@ -166,7 +166,7 @@ class Bench:
             until(lambda: all(len(p.running()) == 2 // replicas for p in deployment.processes), "even shares")
             # One transaction makes all the input visible at once.
             with contextlib.closing(Transactions(deployment.settings.kafka, deployment.prefix)) as loader:
-                loader.commit({partition: [(None, value) for value in self.values] for partition in inputs}, {})
+                loader.commit({partition: [(None, value) for value in self.values] for partition in inputs}, None, {})
             return commit_rate(self._committed(*(f"{deployment.prefix}.{name}" for name in "ab")), 2 * len(self.values))
 
 

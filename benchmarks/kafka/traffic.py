@@ -1,5 +1,6 @@
 """Seeded input of every kind, and the audit of what a model made of it."""
 
+import json
 import random
 from collections import Counter, deque
 from typing import Any
@@ -68,6 +69,29 @@ def audit(deployment: Deployment, traffic: Traffic, model: str = "m") -> None:
     assert (engine.counts["events"], engine.counts["labels_learned"]) == (traffic.events, traffic.labels), engine.counts
     steps = [message["step"] for message in deployment.read("drift", model) if message["kind"] == "step"]
     assert steps == list(range(engine.step)), "a step message is missing or repeated"
+
+
+def audit_independently(deployment: Deployment, model: str = "m") -> None:
+    """The input topic against the outputs, as librdkafka reads them."""
+    events, broken = Counter(), Counter()
+    for offset, value in deployment.read_with_kcat(deployment.input(model)):
+        try:
+            events.update(record["id"] for record in _elements(value) if "features" in record)
+        except ValueError:
+            broken[offset] += 1
+    predictions, rejected = (
+        [each for _, value in deployment.read_with_kcat(topic) for each in _elements(value)]
+        for topic in (deployment.settings.kafka.topic(model, kind) for kind in ("predictions", "rejected"))
+    )
+    for what, due, given in (
+        ("answers", events, Counter(answer["id"] for answer in predictions)),
+        ("rejects", broken, Counter(reject["offset"] for reject in rejected)),
+    ):
+        assert due == given, f"{(due - given).total()} {what} are lost and {(given - due).total()} repeated"
+
+
+def _elements(value: bytes) -> list[dict[str, Any]]:
+    return record if isinstance(record := json.loads(value), list) else [record]
 
 
 def largest_difference(ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) -> float:

@@ -6,6 +6,7 @@ Only this module and `cluster`, `reader`, `producer`, `record_batches` and `owne
 import contextlib
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,15 +18,28 @@ from driftchain.streams.kafka.settings import KafkaSettings
 
 CONNECT_SECONDS = 10
 REQUEST_SECONDS = 20
+# For a call of the client's, which may make several requests.
+CALL_SECONDS = 30
+# No wait lasts this long unless the client has stopped keeping its deadlines.
+OVERDUE_SECONDS = 120
 _LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
+
+_waits: dict[object, tuple[str, float]] = {}  # those under way in any thread: the task, and when it began
 
 
 class BrokerError(Exception):
     """Kafka did not do what was asked. Asking again, with new clients, may work."""
 
 
+def overdue_task() -> str | None:
+    """What some thread has been trying to do for so long that only a restart will end it."""
+    return next((task for task, since in list(_waits.values()) if time.monotonic() - since > OVERDUE_SECONDS), None)
+
+
 @contextlib.contextmanager
 def trying_to(task: str) -> Iterator[None]:
+    """Every wait on Kafka happens inside one of these."""
+    _waits[wait := object()] = task, time.monotonic()
     try:
         yield
     except errors.KafkaError as error:
@@ -39,6 +53,17 @@ def trying_to(task: str) -> Iterator[None]:
         if isinstance(cause, errors.InvalidSessionTimeoutError):
             raise UserError("session_timeout is outside the broker's group.min/max.session.timeout.ms") from error
         raise BrokerError(f"could not {task}: {str(cause)[:300]}") from error
+    finally:
+        del _waits[wait]
+
+
+def disconnect(client: Any, **options: object) -> None:
+    """Close a consumer or an admin client, whatever state it is in."""
+    with contextlib.suppress(BrokerError), trying_to("close a connection"):
+        try:
+            client.close(**options)
+        finally:
+            client._client.close()
 
 
 def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options: object) -> Any:
@@ -50,6 +75,7 @@ def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options
         opened.cluster.config["allow_auto_create_topics"] = False
         _fail_on_refused_login(opened._manager)
         _receive_in_bulk(opened._manager)
+        _limit_calls(opened._manager)
         return opened
 
     common = {
@@ -92,6 +118,16 @@ def _fail_on_refused_login(manager: Any) -> None:
         return connection
 
     manager.get_connection = get_watched_connection
+
+
+def _limit_calls(manager: Any) -> None:
+    """A blocking call waits on the client's thread, and would wait for ever for a result that was mislaid there."""
+    network, run = manager._net, manager._net.run
+
+    async def within_limit(*call: object) -> Any:
+        return await manager.wait_for(network.call_soon_with_future(*call), CALL_SECONDS * 1000)
+
+    network.run = lambda *call: run(within_limit, *call)
 
 
 def _receive_in_bulk(manager: Any) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 
 from driftchain.streams.kafka.cluster import Cluster, Topic
-from driftchain.streams.kafka.connection import BrokerError
+from driftchain.streams.kafka.connection import CALL_SECONDS, BrokerError
 from driftchain.streams.kafka.reader import OffsetsGone, Reader
 from driftchain.streams.merge import Merge, Precedence
 from driftchain.streams.records import Gap, Partition, Positions, Progress, Record, Start, TopicPosition
@@ -41,7 +41,7 @@ class Consumer:
         self._ready: list[Record] = []
         self._fetched: dict[Partition, int] = {}
         self._ends: dict[Partition, int] = {}
-        self._looked = self._surveyed = 0.0
+        self._looked = self._surveyed = self._progressed = 0.0
         self.waiting_for: str | None = None
 
     def close(self) -> None:
@@ -106,7 +106,7 @@ class Consumer:
         if not self._reader:
             return
 
-        self._fetched = self._reader.positions()
+        self._note_positions(self._reader.positions(), now)
         for partition, records in fetched.items():
             self._merge.add(partition, records, time.time() * 1000)
         # A fetch shows that more was written, but not whether it is committed.
@@ -114,6 +114,14 @@ class Consumer:
         if (grown and fetched) or now - self._surveyed > SURVEY_SECONDS:
             self._ends, self._surveyed = self._cluster.offsets(self._fetched, "committed end"), now
         self._ready = self._merge.release([p for p, offset in self._fetched.items() if offset < self._ends[p]])
+
+    def _note_positions(self, positions: dict[Partition, int], now: float) -> None:
+        """The client tries a failed fetch again without end, and without a word."""
+        wanted = [p for p, offset in positions.items() if offset < self._ends[p] and p not in self._merge.holding]
+        if positions != self._fetched or not wanted:
+            self._fetched, self._progressed = positions, now
+        elif now - self._progressed > CALL_SECONDS:
+            raise BrokerError(f"no record of {wanted[0].topic} has come for {CALL_SECONDS} s, though it has more")
 
     def _open(self) -> None:
         topics = self._cluster.topics(self._names)
@@ -123,12 +131,13 @@ class Consumer:
 
         for name, topic in topics.items():
             position = self._positions[name]
-            if position.id not in (None, topic.id):
+            # Brokers before 2.8 have no topic ids, and an upgrade gives their topics one.
+            if topic.id and position.id not in (None, topic.id):
                 reason = "the topic was deleted and made again; any records that it held from this offset on are lost"
                 self._gaps += [Gap(name, number, offset, reason) for number, offset in position.offsets.items()]
                 position.offsets.clear()
-            self._moved |= position.id != topic.id or len(position.offsets) != len(topic.partitions)
-            position.id = topic.id
+            self._moved |= topic.id not in (None, position.id) or len(position.offsets) != len(topic.partitions)
+            position.id = topic.id or position.id
         for partition in partitions:
             first = firsts[partition]
             end = max(first, self._rewind.pop(partition, ends[partition]))
@@ -141,7 +150,8 @@ class Consumer:
         if partitions:
             offsets = {p: self._positions[p.topic].offsets[p.partition] for p in partitions}
             self._reader, self._fetched = Reader(self._cluster.settings, offsets), offsets
-        self._topics, self._looked = topics, time.monotonic()
+        self._topics = topics
+        self._looked = self._progressed = time.monotonic()
         missing = [name for name in self._names if name not in topics]
         self.waiting_for = f"the topic {', '.join(missing)} to be created" if missing else None
 

@@ -8,12 +8,15 @@ from kafka import ConsumerRebalanceListener, KafkaConsumer
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.structs import MemberState
 
-from driftchain.streams.kafka.connection import connect, trying_to
+from driftchain.streams.kafka.connection import BrokerError, connect, disconnect, trying_to
 from driftchain.streams.kafka.settings import KafkaSettings
 from driftchain.streams.spans import parse_duration
 
 HEARTBEAT_MS = 500
-POLL_SECONDS = 10
+# How long the coordinator waits for every member to join again. A member needs at most one handover to get there.
+REBALANCE_SECONDS = 15
+# For a whole join, and for a reply to some heartbeat.
+PATIENCE_SECONDS = 25
 
 
 class Ownership:
@@ -27,7 +30,9 @@ class Ownership:
         take: Callable[[list[str]], None],
         give_up: Callable[[list[str]], None],
     ) -> None:
-        self._group, self._poll_due = settings.replica_group, 0.0
+        self._group = settings.replica_group
+        self._join: Any = None  # the one under way
+        self._heard_at = time.monotonic()
         model_of = {settings.topic(model, "state"): model for model in models}
         assignor = CooperativeStickyAssignor()
         self._consumer = consumer = connect(
@@ -38,6 +43,7 @@ class Ownership:
             partition_assignment_strategy=[assignor],
             session_timeout_ms=int(parse_duration(settings.session_timeout) * 1000),
             heartbeat_interval_ms=HEARTBEAT_MS,
+            max_poll_interval_ms=REBALANCE_SECONDS * 1000,
             metadata_max_age_ms=10_000,
             enable_auto_commit=False,
             auto_offset_reset="none",
@@ -70,15 +76,27 @@ class Ownership:
         return self._consumer.group_metadata().state is MemberState.STABLE
 
     def poll(self) -> None:
-        """Call this without pause: the client repeats a join that completes between two polls."""
-        # Heartbeats need no polls, and polling a settled group would cost most of what an idle replica spends.
-        if not self._consumer._coordinator.need_rejoin() and time.monotonic() < self._poll_due:
-            time.sleep(0.05)
-            return
-        self._poll_due = time.monotonic() + POLL_SECONDS
+        """Call this without pause. If it raises, close this membership and open another.
+
+        The consumer's own poll gives up on a join that outlasts it, and may then never finish that join or start
+        another. So each join runs to its end on the client's thread, and this only watches.
+        """
+        coordinator = self._consumer._coordinator
         with trying_to(f"join the group {self._group}"):
-            self._consumer.poll(timeout_ms=500)
+            coordinator.poll_heartbeat()
+            if self._join is None and (coordinator.need_rejoin() or not self.joined):
+                coordinator.request_rejoin()
+                self._join = self._consumer._manager.call_soon(coordinator.ensure_active_group_async)
+                self._heard_at = time.monotonic()
+            time.sleep(0.01 if self._join else 0.05)
+            if self._join and self._join.is_done:
+                join, self._join, self._heard_at = self._join, None, time.monotonic()
+                if join.failed():
+                    raise join.exception
+        if time.monotonic() - max(self._heard_at, coordinator.heartbeat.last_receive) > PATIENCE_SECONDS:
+            silence = "a join did not finish" if self._join else "no heartbeat was answered"
+            raise BrokerError(f"{silence} within {PATIENCE_SECONDS} s in the group {self._group}")
 
     def close(self) -> None:
         """Leave the group, so that the others need not wait for the session to end."""
-        self._consumer.close(timeout_ms=1000)
+        disconnect(self._consumer, timeout_ms=1000)

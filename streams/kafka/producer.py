@@ -58,12 +58,14 @@ class _Producer:
         self._client._unregister_cleanup()
         self._client._sender.force_close()
 
-    def enqueue(self, batches: list[Any]) -> None:
-        accumulator = self._client._accumulator
+    def add_partitions(self, batches: list[Any]) -> None:
         for partition in {batch.topic_partition for batch in batches}:
             self._client.partitions_for(partition.topic)
             if self._transaction.is_transactional():
                 self._transaction.maybe_add_partition_to_transaction(partition)
+
+    def enqueue(self, batches: list[Any]) -> None:
+        accumulator = self._client._accumulator
         for batch in batches:
             with accumulator._tp_lock(batch.topic_partition):
                 accumulator._batches[batch.topic_partition].append(batch)
@@ -88,11 +90,18 @@ class _Producer:
 
 
 class Transactions(_Producer):
-    """Opening this fences every earlier producer of the same id. After any failure it must be closed."""
+    """Opening this fences every earlier producer of the same id. After any failure it must be closed.
+
+    A request whose reply was not seen may still be on its way, and the broker would apply it to whichever transaction
+    of the same epoch is open when it lands. A late EndTxn would commit half of one. So such a request spends the epoch.
+    """
 
     def __init__(self, settings: KafkaSettings, name: str) -> None:
         super().__init__(settings, name)
         self._name = name
+        self._epoch_is_spent = False
+        self._notice_unanswered_requests()
+        self._never_take_back_the_id()
         try:
             with trying_to(f"take the transactional id {name}"):
                 self._client.init_transactions()
@@ -103,21 +112,58 @@ class Transactions(_Producer):
     def commit(
         self,
         messages: Mapping[Partition, Sequence[Message]],
+        receipt: tuple[Partition, Message] | None,
         offsets: Mapping[Partition, int],
         meanwhile: Callable[[], None] = lambda: None,
     ) -> None:
-        """Write the messages, and the offsets to the group of the same name: all of it or none."""
+        """Write the messages, the receipt, and the offsets to the group of the same name: all of it or none.
+
+        The receipt and the offsets say that input is done. They leave only once the broker has every message, so not
+        even a commit that cut this transaction short could hold them without the answers.
+        """
         now, deadline = _now_ms(), time.monotonic() + TRANSACTION_SECONDS
         batches = [batch for partition, held in messages.items() for batch in pack(partition, held, [now] * len(held))]
+        last = list(pack(receipt[0], [receipt[1]], [now])) if receipt else []
         with trying_to(f"commit to the topics and group of {self._name}"):
+            if self._epoch_is_spent:
+                self._take_next_epoch(deadline)
             self._client.begin_transaction()
+            self.add_partitions([*batches, *last])
             self.enqueue(batches)
             meanwhile()
             self.confirm(batches, deadline)
+            self.enqueue(last)
             if offsets:
                 positions = {TopicPartition(*p): OffsetAndMetadata(offset, "", -1) for p, offset in offsets.items()}
                 self._wait(self._transaction.send_offsets_to_transaction(positions, self._name), deadline)
+            self.confirm(last, deadline)
             self._wait(self._transaction.begin_commit(), deadline)
+
+    def _notice_unanswered_requests(self) -> None:
+        network, send = self._client._sender._client, self._client._sender._client.send
+
+        def spend_epoch(_: Exception) -> None:
+            self._epoch_is_spent = True
+
+        network.send = lambda *request, **options: send(*request, **options).add_errback(spend_epoch)
+
+    def _never_take_back_the_id(self) -> None:
+        """Left alone, a fenced client would ask for a new epoch, and so abort or fence its successor."""
+        transaction = self._transaction
+        transaction.classify_batch_error = lambda *_, **__: transaction.ERROR_CLASS_FATAL
+        transaction._restart_epoch_bump_without_producer_id = lambda *_: transaction.transition_to_fatal_error(
+            errors.ProducerFencedError()
+        )
+
+    def _take_next_epoch(self, deadline: float) -> None:
+        """The request names the present epoch (KIP-360), so the broker refuses it if another owner has come since."""
+        self._epoch_is_spent = False
+        with self._transaction._lock:
+            if error := self._transaction.last_error:
+                raise error
+            self._transaction.bump_producer_id_and_epoch()
+            _, _, request = max(self._transaction._pending_requests, key=lambda queued: queued[1])
+        self._wait(request.result, deadline)
 
 
 def write_all(settings: KafkaSettings, partitions: Sequence[Partition], messages: Iterable[Message]) -> int:
@@ -158,6 +204,7 @@ def _write_waiting(
         batches = [batch for partition, share in shares.items() for batch in pack(partition, *zip(*share, strict=True))]
         with trying_to(f"write to {topic}"):
             try:
+                producer.add_partitions(batches)
                 producer.enqueue(batches)
                 producer.confirm(batches, time.monotonic() + DELIVERY_SECONDS)
             except errors.MessageSizeTooLargeError:

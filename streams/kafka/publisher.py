@@ -25,6 +25,7 @@ class Publisher:
         self,
         answers: Answers,
         state: Mapping[Partition, list[Message]],
+        receipt: tuple[Partition, Message] | None,
         positions: Positions,
         meanwhile: Callable[[], None],
     ) -> None:
@@ -44,5 +45,5 @@ class Publisher:
             present = {p for topic in self._cluster.topics(positions).values() for p in topic.partitions}
             self._offsets = {partition: at for partition, at in offsets.items() if partition not in present}
         moved = dict(offsets.items() - (self._offsets or {}).items())
-        self._transactions.commit({partition: held for partition, held in messages.items() if held}, moved, meanwhile)
+        self._transactions.commit(messages, receipt, moved, meanwhile)
         self._offsets = offsets or self._offsets

@@ -7,7 +7,7 @@ from itertools import chain
 
 from kafka import KafkaConsumer, TopicPartition, errors
 
-from driftchain.streams.kafka.connection import REQUEST_SECONDS, BrokerError, connect, trying_to
+from driftchain.streams.kafka.connection import REQUEST_SECONDS, BrokerError, connect, disconnect, trying_to
 from driftchain.streams.kafka.record_batches import WholeBatches
 from driftchain.streams.kafka.settings import KafkaSettings
 from driftchain.streams.records import Partition, Record
@@ -46,7 +46,7 @@ class Reader:
             self._consumer.seek(self._partitions[partition], offset)
 
     def close(self) -> None:
-        self._consumer.close()
+        disconnect(self._consumer)
 
     def poll(self, seconds: float, paused: Collection[Partition] = ()) -> dict[Partition, list[Record]]:
         self._consumer.resume(*self._consumer.paused())

@@ -91,6 +91,10 @@ class WholeBatches(Fetcher.PartitionRecords):  # type: ignore[misc]
             return batch
         return _AsOneRecord(batch, self.topic_partition, self.fetch_offset)
 
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        # Compaction can leave a control batch with no record in it, and the client would raise on that.
+        return bool(batch.records_count and super()._contains_abort_marker(batch))
+
 
 class _AsOneRecord:
     def __init__(self, batch: Any, partition: Any, fetch_offset: int) -> None:

@@ -46,10 +46,7 @@ def send_records(
     with visit(settings, SEND_PATIENCE_SECONDS, on_wait) as cluster:
         if not cluster.topics([topic]):
             cluster.create_topic(topic)
-        # Another broker may not have heard of a new topic yet.
-        while not (found := cluster.topics([topic])):
-            time.sleep(0.1)
-        return write_all(settings, found[topic].partitions, records)
+        return write_all(settings, cluster.expected_topics([topic])[topic].partitions, records)
 
 
 def sample_records(settings: KafkaSettings, topic: str, limit: int) -> list[Record]:

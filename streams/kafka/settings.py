@@ -33,6 +33,13 @@ class KafkaSettings(BaseModel):
     ssl_certfile: Path | None = Field(None, description="A PEM client certificate, for mutual TLS.")
     ssl_keyfile: Path | None = Field(None, description="Its PEM key, unless the certificate's file holds it.")
     ssl_password: SecretStr | None = Field(None, description="The key's password.")
+    replication_factor: int | None = Field(
+        None,
+        ge=1,
+        le=32767,
+        description="Replicas of the topics that a model creates. If not set, the cluster's default or 3 where that is "
+        "more and the cluster can.",
+    )
     session_timeout: str = Field("10s", description="How long a silent replica keeps its models.")
     snapshot_after: str = Field(
         "2s", description="Processor time spent on a model between its snapshots. A restore repeats at most about this."

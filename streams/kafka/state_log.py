@@ -20,7 +20,7 @@ class Stored:
     """What a state topic holds."""
 
     snapshots: list[Whole] = field(default_factory=list)  # oldest first; only those with all their chunks
-    entries: dict[int, bytes | None] = field(default_factory=dict)  # by sequence; None where chunks are missing
+    entries: dict[int, bytes | None] = field(default_factory=dict)  # by sequence; None where a chunk was lost
     untouched: bool = True  # nothing was ever committed to it, but perhaps for part of a first snapshot
 
     @property
@@ -43,7 +43,8 @@ class StateLog:
         end = self._cluster.offsets([partition], "end" if fenced else "committed end")[partition]
         stored = Stored(untouched=start == 0)
         for whole in assemble(read_range(self._cluster.settings, partition, start, end)):
-            if whole.kind == "journal":
+            # An entry without its last chunk was never made: its input does not count as done.
+            if whole.kind == "journal" and whole.ended:
                 stored.entries[whole.sequence] = whole.content
             elif whole.kind == "snapshot" and whole.content is not None:
                 stored.snapshots.append(whole)
@@ -69,15 +70,19 @@ class StateLog:
     def archive(self, sealed: bytes, mark: Mark, now: float) -> None:
         self._unwritten.extend(self.history.records(sealed, mark, now))
 
-    def next_records(self, entry: Entry | None) -> dict[Partition, list[Message]]:
-        """The state's share of the next transaction."""
+    def next_records(
+        self, entry: Entry | None
+    ) -> tuple[dict[Partition, list[Message]], tuple[Partition, Message] | None]:
+        """The state's share of the next transaction, and its receipt: the last chunk of the journal entry."""
         records = defaultdict(list)
         for _ in range(min(CHUNKS_PER_TRANSACTION, len(self._unwritten))):
             partition, chunk = self._unwritten.popleft()
             records[partition].append(chunk)
-        if entry:
-            records[self._partition] += split("journal", entry.mark.sequence, seal(entry))
-        return records
+        if not entry:
+            return records, None
+        *chunks, receipt = split("journal", entry.mark.sequence, seal(entry))
+        records[self._partition] += chunks
+        return records, (self._partition, receipt)
 
     def trim(self) -> None:
         """After a commit: keep the newest two snapshots and the journal since the older one."""

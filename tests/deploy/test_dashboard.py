@@ -25,6 +25,8 @@ ROOT = Path(__file__).parents[2]
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/driftchain.json").read_text())
 EVENTS = 87 * EVENTS_AN_HOUR  # the single stream's episode is open by then
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def running(command, **options):

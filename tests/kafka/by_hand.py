@@ -8,6 +8,7 @@ from driftchain.service.backfill import LabelsFirst
 from driftchain.service.checkpoints import Checkpoints
 from driftchain.service.status import ModelStatus
 from driftchain.service.worker import Worker
+from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.consumer import Consumer
 from driftchain.streams.kafka.own_topics import create_own_topics
 from driftchain.streams.kafka.producer import write_all
@@ -16,15 +17,19 @@ from driftchain.streams.kafka.producer import write_all
 class Run(ExitStack):
     """Leaving the `with` is a crash: nothing more is written."""
 
-    def __init__(self, deployment, model="m"):
+    def __init__(self, deployment, model="m", relay=None):
         super().__init__()
         self._deployment, self._model = deployment, model
         config, self.status = deployment.settings.models[model], ModelStatus(model)
         with ExitStack() as stack:
-            self.checkpoints = stack.enter_context(closing(Checkpoints(deployment.cluster, self.status)))
+            cluster = deployment.cluster
+            if relay:
+                settings = cluster.settings.model_copy(update={"bootstrap_servers": relay.address})
+                cluster = stack.enter_context(closing(Cluster(settings)))
+            self.checkpoints = stack.enter_context(closing(Checkpoints(cluster, self.status)))
             self.engine = self.checkpoints.restore(config.engine)
             positions, precedence = self.checkpoints.mark.positions, LabelsFirst(config, self.engine)
-            consumer = Consumer(deployment.cluster, config.topics, positions, config.start, precedence)
+            consumer = Consumer(cluster, config.topics, positions, config.start, precedence)
             self.consumer = stack.enter_context(closing(consumer))
             self.push(stack.pop_all())
         self.status.restored(self.engine, 0)

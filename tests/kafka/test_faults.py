@@ -4,16 +4,23 @@ import pytest
 
 from benchmarks.kafka.failover import run_failover
 from benchmarks.kafka.faults import KILLS, run_faults
-from benchmarks.kafka.traffic import Traffic, audit
+from benchmarks.kafka.traffic import Traffic, audit, audit_independently
 from tests.kafka.by_hand import Run
+from tests.real_parts import program
 
 
-def test_kills_a_freeze_and_a_broker_restart_change_no_output(start_broker):
+@pytest.mark.slow
+def test_kills_a_freeze_a_broker_restart_and_a_bad_network_change_no_output(start_broker):
+    program("kcat")
+    cuts = ["replay EndTxn", "replay Produce", "replay InitProducerId", "reset TxnOffsetCommit", "reset SyncGroup"]
+    cuts += ["half-close Fetch", "half-close AddPartitionsToTxn", "delay Heartbeat", "delay JoinGroup", "lose EndTxn"]
     with start_broker() as broker:
-        result = run_faults([broker], seed=1, faults=[*KILLS[:3], "freeze", "kill a broker"])
+        result = run_faults([broker], seed=1, faults=[*KILLS[:3], "freeze", "kill a broker", *cuts])
     assert sum(count for fault, count in result["faults"].items() if fault.startswith("kill")) == 4
+    assert result["faults"]["replay"] == 3
 
 
+@pytest.mark.slow
 def test_six_models_keep_an_owner_as_three_replicas_come_and_go(broker):
     seconds = run_failover(broker, rounds=1, session_timeout="6s")
     assert len(seconds["SIGKILL"]) == len(seconds["SIGTERM"]) == 1
@@ -26,3 +33,14 @@ def test_the_audit_notices_a_repeated_event(deployment):
         run.feed([*records, next(record for record in records if isinstance(record, dict))])
     with pytest.raises(AssertionError, match="0 events are unanswered and 1 answered again"):
         audit(deployment, traffic)
+
+
+def test_the_independent_audit_notices_a_lost_answer(deployment):
+    program("kcat")
+    traffic = Traffic()
+    with Run(deployment) as run:
+        run.feed(traffic.take(100))
+    audit_independently(deployment)
+    deployment.send([{"id": -1, "features": {}}])
+    with pytest.raises(AssertionError, match="1 answers are lost and 0 repeated"):
+        audit_independently(deployment)

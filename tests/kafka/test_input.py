@@ -1,18 +1,21 @@
 """Input topics as they are in the wild."""
 
+import contextlib
+import itertools
 import json
 import subprocess
 import time
 
 import pytest
 from kafka import KafkaProducer
+from kafka.record.memory_records import MemoryRecords
 
 from driftchain.service.config import load_settings
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka.records import sample_records, send_records
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Partition
 from tests.kafka.by_hand import Run, delete_topic
-from tests.real_parts import program
+from tests.real_parts import program, wait_for
 
 
 def events(numbers, **more):
@@ -126,6 +129,41 @@ def test_aborted_input_is_skipped_and_an_open_transaction_holds_up_only_its_part
         producer.commit_transaction()
         run.until(lambda: run.engine.counts["events"] == 4 and deployment.lag() == 0)
     assert answered(deployment) == [0, 2, 3, 1]
+
+
+def test_a_compacted_topic_that_was_written_in_transactions(deployment, broker, local_broker):
+    if broker != local_broker.address:
+        pytest.skip("it looks into the broker's files")
+    topic = deployment.input()
+    eager = {"segment.ms": 100, "delete.retention.ms": 0, "min.cleanable.dirty.ratio": 0, "cleanup.policy": "compact"}
+    deployment.cluster.create_topic(topic, 1, **eager)
+
+    def holds_an_empty_marker():
+        segments = (local_broker.folder / "data" / f"{topic}-0").glob("*.log")
+        with contextlib.suppress(FileNotFoundError):
+            batches = [batch for segment in segments for batch in MemoryRecords(segment.read_bytes())]
+            return any(batch.is_control_batch and not batch.records_count for batch in batches)
+
+    # The second producer's start writes a marker of a new epoch, as every commit of a Kafka 4 client does.
+    with contextlib.ExitStack() as stack:
+        first, second = (
+            stack.enter_context(KafkaProducer(bootstrap_servers=broker, transactional_id=topic)) for _ in "12"
+        )
+        first.init_transactions()
+        first.begin_transaction()
+        first.send(topic, events([0])[0], b"key").get(30)
+        second.init_transactions()
+    numbers = itertools.count(1)
+
+    def is_cleaned():
+        # The cleaner runs only when there is something new to clean.
+        send_records(deployment.settings.kafka, topic, [(b"key", *events([next(numbers)]))])
+        return holds_an_empty_marker()
+
+    wait_for(is_cleaned, 30)
+    with Run(deployment) as run:
+        run.catch_up()
+    assert answered(deployment)[-1] == next(numbers) - 1
 
 
 def test_every_codec_from_two_clients(deployment, broker):

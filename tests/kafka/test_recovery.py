@@ -1,5 +1,9 @@
 """A restart from Kafka changes no output, wherever it comes and whatever is damaged, or it says why it cannot go on."""
 
+import itertools
+import time
+from types import SimpleNamespace
+
 import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
@@ -235,6 +239,20 @@ def test_an_idle_tick_closes_the_step_once_and_is_replayed(deploy):
     with Run(deployment) as run:
         assert run.engine.step == 1
     assert [message["labels"] for message in deployment.read("drift")] == [40]
+
+
+def test_a_stall_after_reading_does_not_put_a_tick_in_the_batchs_place(deploy, monkeypatch):
+    deployment = deploy({"m": {"step": "1s"}})
+    with Run(deployment) as run:
+        run.feed({"id": n, "time": 1_800_000_000, "x": n, "label": n % 2} for n in range(40))
+        deployment.send({"id": n, "time": 1_800_000_000, "x": n} for n in range(40, 50))
+        run.consumer.peek(5)
+        with monkeypatch.context() as patch:
+            hours = itertools.count(1)
+            patch.setattr(worker, "time", SimpleNamespace(**vars(time) | {"monotonic": lambda: 3600 * next(hours)}))
+            run.worker.cycle(0.05)
+        run.catch_up()
+    assert [answer["id"] for answer in deployment.read()] == list(range(50))
 
 
 @pytest.mark.parametrize(
