@@ -68,7 +68,7 @@ services:
     restart: unless-stopped
     command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus, --storage.tsdb.retention.time=2d]
     ports: ["127.0.0.1:9090:9090"]
-    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro,z", "prometheus:/prometheus"]
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
       interval: 5s
@@ -79,9 +79,9 @@ services:
     restart: unless-stopped
     ports: ["127.0.0.1:3000:3000"]
     volumes:
-      - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
-      - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
-      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+      - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro,z
+      - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro,z
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro,z
     # There is no account, so there is no password: anyone on this host may look, and nobody may edit.
     environment:
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"

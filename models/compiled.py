@@ -1,4 +1,4 @@
-"""Scalar loops, compiled by numba and cached on disk."""
+"""Scalar loops, compiled by numba and cached on disk where a folder can be written."""
 
 import inspect
 import sys
@@ -22,5 +22,12 @@ def compiled(function: _Function) -> _Function:
     ]
     source = inspect.getsource(sys.modules[function.__module__])
     function.__qualname__ += f"_{zlib.crc32(f'{source}{built_in}'.encode()):08x}"
-    options = {"cache": True, "nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-    return cast(_Function, numba.njit(**options)(function))
+    options = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+    try:
+        return cast(_Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # numba found no folder that it can write
+        return cast(_Function, numba.njit(**options)(function))
+
+
+def is_cached(function: Any) -> bool:
+    return function.stats.cache_path is not None

@@ -1,16 +1,20 @@
 # docs/metrics.md has a runbook entry for each alert, under the alert's name.
+# A deployment is known by cluster, namespace and job, whichever of these your Prometheus sets.
 groups:
   - name: driftchain-health
     rules:
       - alert: DriftchainDown
-        expr: absent(driftchain_model_phase)
+        expr: >-
+          count by (cluster, namespace, job) (last_over_time(driftchain_model_phase[1d]))
+          unless count by (cluster, namespace, job) (driftchain_model_phase)
+          or absent(last_over_time(driftchain_model_phase[1d]))
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: No driftchain replica is being scraped.
 
       - alert: DriftchainModelNotRunning
-        expr: sum by (model) (driftchain_model_phase{phase="running"}) == 0
+        expr: sum by (cluster, namespace, job, model) (driftchain_model_phase{phase="running"}) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -18,8 +22,8 @@ groups:
 
       - alert: DriftchainStalled
         expr: >-
-          sum by (model) (driftchain_lag_records) > 0
-          and sum by (model) (increase(driftchain_commit_duration_seconds_count[3m])) == 0
+          sum by (cluster, namespace, job, model) (driftchain_lag_records) > 0
+          and sum by (cluster, namespace, job, model) (increase(driftchain_commit_duration_seconds_count[3m])) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -27,29 +31,29 @@ groups:
 
       - alert: DriftchainFallingBehind
         expr: >-
-          sum by (model) (driftchain_lag_records) > 10000
-          and sum by (model) (deriv(driftchain_lag_records[10m])) > 0
+          sum by (cluster, namespace, job, model) (driftchain_lag_records) > 10000
+          and sum by (cluster, namespace, job, model) (deriv(driftchain_lag_records[10m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The lag of the model {{ $labels.model }} keeps growing.
 
       - alert: DriftchainInputLost
-        expr: sum by (model) (increase(driftchain_errors_total{kind="gap"}[15m])) > 0
+        expr: sum by (cluster, namespace, job, model) (increase(driftchain_errors_total{kind="gap"}[15m])) > 0
         labels: {severity: critical}
         annotations:
           summary: Input of the model {{ $labels.model }} was deleted before it was read.
 
       - alert: DriftchainErrors
-        expr: sum by (model, kind) (increase(driftchain_errors_total{kind!="gap"}[15m])) > 3
+        expr: sum by (cluster, namespace, job, model, kind) (increase(driftchain_errors_total{kind!="gap"}[15m])) > 3
         labels: {severity: warning}
         annotations:
           summary: The model {{ $labels.model }} keeps meeting {{ $labels.kind }} errors.
 
       - alert: DriftchainRejects
         expr: >-
-          sum by (model) (rate(driftchain_rejects_total[10m]))
-          > 0.01 * sum by (model) (rate(driftchain_events_total[10m]))
+          sum by (cluster, namespace, job, model) (rate(driftchain_rejects_total[10m]))
+          > 0.01 * sum by (cluster, namespace, job, model) (rate(driftchain_events_total[10m]))
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -57,8 +61,8 @@ groups:
 
       - alert: DriftchainLabelsUnmatched
         expr: >-
-          sum by (model) (rate(driftchain_labels_unmatched_total[1h]))
-          > 0.1 * sum by (model) (rate(driftchain_labels_learned_total[1h]))
+          sum by (cluster, namespace, job, model) (rate(driftchain_labels_unmatched_total[1h]))
+          > 0.1 * sum by (cluster, namespace, job, model) (rate(driftchain_labels_learned_total[1h]))
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -67,14 +71,14 @@ groups:
   - name: driftchain-quality
     rules:
       - alert: DriftchainModelDrift
-        expr: max by (model) (driftchain_open_alarms{scope="model"}) > 0
+        expr: max by (cluster, namespace, job, model) (driftchain_open_alarms{scope="model"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: The answers of the model {{ $labels.model }} got worse and have not recovered.
 
       - alert: DriftchainStreamDrift
-        expr: max by (model, stream) (driftchain_stream_alarm) > 0
+        expr: max by (cluster, namespace, job, model, stream) (driftchain_stream_alarm) > 0
         for: 10m
         labels: {severity: info}
         annotations:
@@ -82,8 +86,8 @@ groups:
 
       - alert: DriftchainWorseThanBaseline
         expr: >-
-          max by (model) (avg_over_time(driftchain_log_loss{predictor="served"}[6h]))
-          > 1.05 * max by (model) (avg_over_time(driftchain_log_loss{predictor="majority"}[6h]))
+          max by (cluster, namespace, job, model) (avg_over_time(driftchain_log_loss{predictor="served"}[6h]))
+          > 1.05 * max by (cluster, namespace, job, model) (avg_over_time(driftchain_log_loss{predictor="majority"}[6h]))
         for: 6h
         labels: {severity: warning}
         annotations:

@@ -15,6 +15,32 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: No driftchain replica is being scraped.}
 
+  - name: no replica was ever scraped
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: DriftchainDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: No driftchain replica is being scraped.}
+
+  - name: a sound deployment hides nothing of another with the same model
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_model_phase{namespace="test",job="a",model="m",phase="running"}', values: 1x12}
+      - {series: 'driftchain_model_phase{namespace="live",job="a",model="m",phase="running"}', values: 0x12}
+      - {series: 'driftchain_model_phase{namespace="test",job="b",model="m",phase="running"}', values: 1x5 stale}
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: DriftchainModelNotRunning
+        exp_alerts:
+          - exp_labels: {namespace: live, job: a, model: m, severity: critical}
+            exp_annotations: {summary: No replica is running the model m.}
+      - eval_time: 9m
+        alertname: DriftchainDown
+        exp_alerts:
+          - exp_labels: {namespace: test, job: b, severity: critical}
+            exp_annotations: {summary: No driftchain replica is being scraped.}
+
   - name: a handover is quiet, and a model with no owner is not
     interval: 1m
     input_series:

@@ -5,7 +5,12 @@ from collections.abc import Callable
 
 from numba.core import event
 
-NOTICE = "compiling the numerics for this machine, which takes up to a minute and is done once"
+from driftchain.models.compiled import is_cached
+from driftchain.models.turn import outputs_for
+
+NOTICE = "compiling the numerics for this machine, which takes up to a minute"
+ONCE = "and is done once"
+EVERY_TIME = "at every start, since no cache can be written; set NUMBA_CACHE_DIR to a writable folder"
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
@@ -15,7 +20,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, _: object) -> None:
         if not self._said:
             self._said = True
-            self._say(NOTICE)
+            self._say(f"{NOTICE} {ONCE if is_cached(outputs_for) else EVERY_TIME}")
 
     def on_end(self, _: object) -> None:
         pass

@@ -50,7 +50,7 @@ class Prometheus:
             return float(self.ask("query", query=query)["result"][0]["value"][1])
 
     def history(self, query):
-        query = query.replace("$model", "default").replace("$__rate_interval", "8s")
+        query = query.replace("$model", "default").replace("$__rate_interval", "8s").replace("$__interval", "1s")
         series = self.ask("query_range", query=query, start=self.started, end=time.time(), step=0.2)["result"]
         return [value for each in series for _, text in each["values"] if not math.isnan(value := float(text))]
 

@@ -3,6 +3,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 from driftchain.service.config import load_settings
@@ -23,7 +24,9 @@ def test_compose_is_valid_and_open_to_this_host_only():
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     for service in services.values():
         assert "healthcheck" in service or "build" in service
-        assert all(Path(each["source"]).exists() for each in service.get("volumes", []) if each["type"] == "bind")
+        for mount in (each for each in service.get("volumes", []) if each["type"] == "bind"):
+            assert Path(mount["source"]).exists()
+            assert mount["bind"]["selinux"] == "z", "under SELinux a container may not read an unlabelled folder"
         assert not any("PASSWORD" in name for name in service.get("environment", {}))
     assert services["grafana"]["environment"]["GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION"] == "true"
 
@@ -34,6 +37,24 @@ def test_every_alert_is_tested_and_has_a_runbook_entry():
     alerts = set(re.findall(r"- alert: (\w+)", (DEPLOY / "prometheus/alerts.yml").read_text()))
     assert alerts == set(re.findall(r"alertname: (\w+)\n", (DEPLOY / "prometheus/alerts_test.yml").read_text()))
     assert alerts == set(re.findall(r"### (Driftchain\w+)", (ROOT / "docs/metrics.md").read_text(encoding="utf-8")))
+
+
+@pytest.mark.parametrize("scrape_seconds", [2, 15, 60])
+def test_the_dashboard_marks_an_alarm_once_however_often_it_is_scraped(tmp_path, scrape_seconds):
+    [mark] = json.loads((DEPLOY / "grafana/dashboards/driftchain.json").read_text())["annotations"]["list"]
+    query = mark["expr"].replace("$model", "m").replace("$__interval", mark["step"])
+    quiet = 120 // scrape_seconds
+    case = {
+        "interval": f"{scrape_seconds}s",
+        "input_series": [
+            {"series": 'driftchain_alarms_total{model="m",scope="model"}', "values": f"0x{quiet} 1x{quiet}"}
+        ],
+        "promql_expr_test": [
+            {"expr": f"count_over_time(({query})[4m:{mark['step']}])", "eval_time": "4m", "exp_samples": [{"value": 1}]}
+        ],
+    }
+    (tmp_path / "marks.yml").write_text(yaml.safe_dump({"tests": [case]}))
+    output("promtool", "test", "rules", tmp_path / "marks.yml")
 
 
 def test_the_kubernetes_manifests_build_and_fit_the_service(tmp_path):
