@@ -25,6 +25,16 @@ def grown(array: _Array, *least: int, fill: float = 0) -> _Array:
     return cast(_Array, larger)
 
 
+def renumbering(kept: Mask) -> Ints:
+    """Indexed by an old number, the new one once only the `kept` are left. The others, and -1 itself, give -1."""
+    return np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
+
+
+def only_kept(array: _Array, kept: Mask, axis: int = 0) -> _Array:
+    """`array` without the entries that are not `kept`. It may be shorter than the mask."""
+    return cast(_Array, np.compress(kept[: array.shape[axis]], array, axis))
+
+
 def room_for(count: int) -> int:
     """A capacity for `count` rows that changes rarely as the count grows."""
     step = 1 << max(count.bit_length() - 2, 0)

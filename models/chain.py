@@ -30,6 +30,7 @@ class Retrained(NamedTuple):
     link: Floats  # the newest one
     offsets: Floats  # a row for each sub-dataset of the newest step
     core_set_size: int
+    converged: bool
 
 
 class Chain:
@@ -59,13 +60,13 @@ class Chain:
         _add_offset_terms(gram, features, bounds, 1 / self._relatedness)
         prior_margins = features @ mean
         solver = GramSolver(gram, signs, prior_margins, penalty)
-        duals, _, core, _ = core_set_loop(solver, signs, prior_margins, penalty, tol=self._tol)
+        duals, _, core, converged = core_set_loop(solver, signs, prior_margins, penalty, tol=self._tol)
         self.mean, self.covariance = mean + duals @ spread, covariance
         if len(solver.factor):
             gain = blas.dtrsm(1.0, solver.factor, spread[core].T, side=1, lower=True, trans_a=1, overwrite_b=True)
             self.covariance -= gain @ gain.T
         offsets = sum_by_sub_dataset(features, duals / self._relatedness, bounds)
-        return Retrained(self.mean, offsets, len(solver.factor))
+        return Retrained(self.mean, offsets, len(solver.factor), converged)
 
     def _solve_by_blocks(
         self, mean: Floats, covariance: Floats, decay: float, noise: float, penalty: float
@@ -84,14 +85,14 @@ class Chain:
         prior = LinkPrior(ridges, decay / noise, precision, precision @ mean)
         solver = BlockSolver(features.__getitem__, len(mean), signs, blocks, prior, penalty, self._relatedness)
         prior_margins = (features @ mean) * np.repeat(decay ** np.arange(count), np.diff(starts))
-        core = core_set_loop(solver, signs, prior_margins, penalty, tol=self._tol).core
+        _, _, core, converged = core_set_loop(solver, signs, prior_margins, penalty, tol=self._tol)
 
         if count == self._window:
             matrix, vector = solver.first_link_terms()
             self.covariance = inverse(precision + matrix)
             self.mean = self.covariance @ (precision @ mean + vector)
             del steps[0]
-        return Retrained(solver.links[-1], solver.offsets[-1], int(core[starts[-2] :].sum()))
+        return Retrained(solver.links[-1], solver.offsets[-1], int(core[starts[-2] :].sum()), converged)
 
 
 @compiled

@@ -6,6 +6,7 @@ With one sample to a link the core-set loop has a closed form, which is a Kalman
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Singles
+from driftchain.models.class_change import ClassChange
 from driftchain.models.compiled import compiled
 from driftchain.models.turn import FAST_MARGIN, Turn, sign_for
 
@@ -23,6 +24,16 @@ class FastChain:
 
     def run(self, turn: Turn, compact: Singles, margins: Singles) -> None:
         _run(turn.rows, turn.labels, compact, margins, turn.inputs, self.means, self.covariances, NOISE, PENALTY)
+
+    def change_classes(self, change: ClassChange) -> None:
+        # The weight on the slow margin keeps its sign, since that margin changes sign itself.
+        gains = change.spreads(self.means[:, -1], 0)
+        signs = np.ones((change.outputs, self.means.shape[1]))
+        signs[:, -1] = change.flips
+        self.means = change.means(self.means, 0)
+        self.means[:, -1] = gains
+        self.covariances = change.spreads(self.covariances, 0, np.eye(self.means.shape[1]))
+        self.covariances *= signs[:, :, None] * signs[:, None, :]
 
     def remap(self, carry: Floats, novelty: Floats) -> None:
         """Go over to new features. `carry` maps the weights; `novelty` is the share of each feature that is new."""

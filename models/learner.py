@@ -1,21 +1,28 @@
 """One model's learners together: the chains, the twins and the blend, on one feature map."""
 
+import contextlib
+import traceback
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, grown, room_for
+from driftchain.models import turn as inputs
+from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, room_for
 from driftchain.models.blend import Blend
+from driftchain.models.class_change import ClassChange
 from driftchain.models.compiled import compiled
 from driftchain.models.fast_chain import FastChain
 from driftchain.models.feature_map import Described, Layout, describe
 from driftchain.models.map_fitting import NARROW, FeatureMap, fit_feature_map
 from driftchain.models.neighbours import Neighbours
+from driftchain.models.rare_columns import useless_rare_columns
 from driftchain.models.recent import Recent
 from driftchain.models.scaling import Scaling
 from driftchain.models.slow_chain import SlowChain
 from driftchain.models.staleness import Staleness
 from driftchain.models.stream_offsets import StreamOffsets
+from driftchain.models.stream_units import StreamUnits
 from driftchain.models.subspace import regression, row_products, with_label_directions
 from driftchain.models.tiles import Tiles
 from driftchain.models.trees import Trees
@@ -36,23 +43,29 @@ class Retraining(NamedTuple):
 
 
 class Learner:
+    """A learner that fails, or whose numbers stop being finite, is left out of the blend and then reset alone."""
+
     def __init__(self, kernel: bool, state: State | None = None) -> None:
         self._kernel, self.wants_rebuild = kernel, False
+        # For the engine to collect.
+        self.faults: list[str] = []
+        self.unconverged = 0
         if state:
             self._restore(state)
             return
         self.classes = self._trained = 0  # the second counts the open step's samples that a rebuild has learned
         self._map = fit_feature_map(np.zeros((0, 0)), np.zeros(0, bool), kernel, 1)
-        self._twins, self._blend, self._staleness = Twins(), Blend.fresh(), Staleness.fresh()
-        self._neighbours = Neighbours.of(
-            np.zeros((0, 0), np.float32), np.zeros(0, np.int64), self._map.layout.whitening
-        )
-        self._start_outputs()
+        self._bias = np.ones(1, np.float32)  # each output's constant input to the blend
+        self._units, self._staleness, self._blend = StreamUnits(), Staleness.fresh(), Blend.fresh()
+        self._tiles = Tiles.fresh(1)
+        self._reset(np.ones(inputs.INPUTS, bool))
 
     def state(self) -> State:
         return {
             "classes": self.classes,
             "trained": self._trained,
+            "bias": self._bias,
+            "units": self._units.state(),
             "scaling": self._map.scaling._asdict(),
             "layout": self._map.layout._asdict(),
             "basis": self._map.basis,
@@ -75,6 +88,7 @@ class Learner:
             }
 
         self.classes, self._trained = state["classes"], state["trained"]
+        self._bias, self._units = np.array(state["bias"]), StreamUnits(state["units"])
         self._map = FeatureMap(Scaling(**own("scaling")), Layout(**own("layout")), np.array(state["basis"]))
         self._slow = SlowChain(self._map.basis, [(np.array(mean), np.array(spread)) for mean, spread in state["links"]])
         self._twins, self._fast = Twins(state["twins"]), FastChain(**own("fast"))
@@ -92,12 +106,15 @@ class Learner:
         if not self.classes:
             return
         streams = room_for(int(turn.streams.max()) + 1)
-        scores, compact, wide = self._describe(turn.cells, turn.rows)
+        if self._units:
+            scores, compact, wide = self._describe(self._units.converted(turn.cells[turn.rows], turn.streams))
+        else:
+            scores, compact, wide = describe(self._map.scaling, self._map.layout, turn.cells, turn.rows)
         margins = row_products(wide, self._slow.weights)
-        _write_slow_inputs(turn.rows, turn.labels, margins, turn.inputs)
+        _write_slow_inputs(turn.rows, turn.labels, margins, self._bias, turn.inputs, self._blend.spoiled)
         self._fast.run(turn, compact, margins)
         self._offsets.run(turn, compact, margins, streams)
-        self._twins.run(turn, compact, self.classes, streams)
+        self.unconverged += self._twins.run(turn, compact, self.classes, streams)
         if self._kernel:
             self._tiles.run(turn, scores)
             self._trees.run(turn, wide)
@@ -107,81 +124,155 @@ class Learner:
 
     def retrain(self, cells: Floats, streams: Ints, labels: Ints) -> Retraining:
         """Add a closed step to the slow chain."""
-        scores, compact, wide = self._describe(cells, np.arange(len(cells)))
+        self.mend()
+        cells = self._units.converted(cells, streams)
+        scores, compact, wide = self._describe(cells)
         before, core_set_size, new = wide @ self._slow.weights.T, 0, slice(self._trained, None)
         if self._trained < len(labels):
-            core_set_size = self._slow.add_link(wide[new], streams[new], labels[new], self._blend.worth)
-        self.wants_rebuild = self._staleness.judge_step(self._map, cells, scores)
+            with self._training_slow_chain():
+                core_set_size = self._slow.add_link(wide[new], streams[new], labels[new], self._blend.worth)
+        units_moved = self._units.judge_step(cells, streams)
+        self.wants_rebuild |= self._staleness.judge_step(self._map, cells, scores, units_moved)
         admissions, self._twins.admissions, self._trained = self._twins.admissions, 0, 0
         before, after = (by_class(margins, self.classes) for margins in (before, wide @ self._slow.weights.T))
         return Retraining(before, after, self._twins.margins(streams, compact), core_set_size, admissions)
 
+    def mend(self) -> None:
+        """Reset the learners that the blend found spoiled. Some then need a rebuild to learn again."""
+        spoiled = self._blend.spoiled
+        spoiled[SLOW_MARGIN] |= not np.isfinite(self._slow.weights).all()
+        if spoiled.any():
+            names = dict.fromkeys(inputs.SOURCES[column] for column in np.flatnonzero(spoiled).tolist())
+            self.faults += [f"reset the {name}, whose numbers were not finite" for name in names]
+            self._reset(spoiled)
+            self.wants_rebuild |= bool(spoiled[[SLOW_MARGIN, inputs.TREES, inputs.NEIGHBOURS]].any())
+            spoiled[:] = False
+
     def add_classes(self, classes: int, cells: Floats, streams: Ints, labels: Ints, open_rows: int) -> None:
-        """Each new output learns that the history belongs to other classes."""
-        had, outputs, self.classes = outputs_for(self.classes), outputs_for(classes), classes
-        if outputs == had:
+        """The others keep all that they have learned. Each new class starts out as one that the history never had."""
+        had = self.classes
+        if classes <= 2:
+            self.classes = classes
             return
-        if had == 1:
-            self._start_outputs()
-        else:
-            self._slow.add_outputs(outputs)
-            fast = FastChain.fresh(outputs, len(self._map.layout.whitening))
-            fast.means[:had], fast.covariances[:had] = self._fast.means, self._fast.covariances
-            self._fast = fast
-            self._offsets = StreamOffsets(*(grown(array, 0, outputs) for array in vars(self._offsets).values()))
-            self._trees.table = grown(self._trees.table, 0, outputs)
-            self._tiles.table = grown(self._tiles.table, 0, outputs)
-            self._recent.means = grown(self._recent.means, 0, outputs)
+        # A lone class was learned against a second that had yet to come.
+        kept = max(had, 2)
+        self._change_classes(ClassChange(kept, np.append(np.arange(kept), [-1] * (classes - kept))), len(labels))
         self._staleness.blank_old_units(cells, open_rows)
-        trained = np.arange(len(labels) - open_rows + self._trained)
-        self._slow.rerun(self._describe(cells, trained).wide, labels[trained], self._blend.worth, had * (had > 1))
+        trained = slice(len(labels) - open_rows + self._trained)
+        wide = self._describe(self._units.converted(cells[trained], streams[trained])).wide
+        with self._training_slow_chain():
+            self._slow.rerun(wide, labels[trained], self._blend.worth, kept)
+
+    def keep_classes(self, kept: Mask) -> None:
+        """Retire the others. At least two must stay."""
+        self._change_classes(ClassChange(self.classes, np.flatnonzero(kept)), 0)
 
     def rebuild(self, cells: Floats, streams: Ints, labels: Ints, is_text: Mask, open_rows: int) -> None:
         """Fit a new feature map to the history, rerun the slow chain over it, and carry the fast learners over."""
-        self._staleness.blank_old_units(cells, open_rows)
-        older = max(len(cells) - NEWEST_FITTING_ROWS, 0)
-        spread = np.random.default_rng(0).choice(older, min(older, FITTING_ROWS - NEWEST_FITTING_ROWS), replace=False)
-        rows = np.concatenate((np.sort(spread), np.arange(older, len(cells))))
-        sample, probes = cells[rows], rows[-2 * NEWEST_FITTING_ROWS :]
-        old, outputs = self._describe(cells, probes).compact, outputs_for(self.classes)
-        self._map = fit_feature_map(sample, is_text, self._kernel, outputs)
-        self._staleness.note_rebuild(self._map, sample, open_rows)
-        scores, compact, wide = self._describe(cells, np.arange(len(cells)))
-        if scores.shape[1] > NARROW:
-            linear, signs = wide[:, : 1 + scores.shape[1]], signs_for(labels, outputs).astype(np.float32)
-            self._map = self._map._replace(basis=with_label_directions(self._map.basis, linear, signs))
-
-        self._slow = SlowChain(self._map.basis, [])
-        self._slow.add_outputs(outputs)
-        self._slow.rerun(wide, labels, self._blend.worth)
-        self._trained, self.wants_rebuild = open_rows, False
-        self._carry_over(old, compact[probes])
-        if self._kernel:
-            scaling, layout, _ = self._map
-            self._tiles.choose_sources(scores[rows], streams[rows], labels[rows], scaling.columns, layout.text_columns)
-            self._neighbours = Neighbours.of(compact, labels, layout.whitening)
-            self._trees = Trees.grow(wide, layout.plain_features, labels, outputs)
+        self.mend()
+        self.wants_rebuild = False
+        self._staleness.note_rebuild(open_rows)
+        try:
+            self._rebuild(cells, streams, labels, is_text, open_rows)
+        except Exception:
+            self.faults.append(f"a rebuild failed, so the feature map stays as it was\n{traceback.format_exc()}")
 
     def retire_streams(self, slots: Ints) -> None:
-        for part in self._twins, self._offsets, self._recent:
+        for part in self._twins, self._offsets, self._recent, self._tiles, self._units:
             part.retire_streams(slots)
 
     def uses_columns(self, slots: Ints) -> bool:
         return bool(np.isin(slots, [*self._map.scaling.columns, *self._map.layout.text_columns]).any())
 
-    def _describe(self, cells: Floats, rows: Ints) -> Described:
-        return describe(self._map.scaling, self._map.layout, cells, rows)
+    def _describe(self, cells: Floats) -> Described:
+        return describe(self._map.scaling, self._map.layout, cells, np.arange(len(cells)))
 
-    def _start_outputs(self) -> None:
-        outputs, size = outputs_for(self.classes), len(self._map.layout.whitening)
-        self._slow = SlowChain(self._map.basis, [])
-        self._slow.add_outputs(outputs)
-        self._fast, self._offsets = FastChain.fresh(outputs, size), StreamOffsets.fresh(outputs, size)
-        self._trees = Trees.fresh(outputs)
-        self._tiles, self._recent = Tiles.fresh(outputs), Recent.fresh(outputs)
+    def _rebuild(self, raw: Floats, streams: Ints, labels: Ints, is_text: Mask, open_rows: int) -> None:
+        # 1. Leave out of the history what would mislead.
+        outputs = outputs_for(self.classes)
+        units, explained = self._units.refitted(raw, streams, labels, is_text)
+        self._staleness.keep_history(explained)
+        self._staleness.blank_old_units(raw, open_rows)
+        older = max(len(raw) - NEWEST_FITTING_ROWS, 0)
+        spread = np.random.default_rng(0).choice(older, min(older, FITTING_ROWS - NEWEST_FITTING_ROWS), replace=False)
+        rows = np.concatenate((np.sort(spread), np.arange(older, len(raw))))
+        probes = rows[-2 * NEWEST_FITTING_ROWS :]
+        old = self._describe(self._units.converted(raw[probes], streams[probes])).compact
+        cells = units.converted(raw, streams)
+        useless = useless_rare_columns(cells, signs_for(labels, outputs))
+        cells[:, useless] = np.nan
 
-    def _carry_over(self, old: Singles, new: Singles) -> None:
-        forward, backward = regression(old, new), regression(new, old)
+        # 2. Do all that can fail, and change nothing yet.
+        fitted = fit_feature_map(cells[rows], is_text, self._kernel, outputs)
+        scaling, layout, basis = fitted
+        scores, compact, wide = describe(scaling, layout, cells, np.arange(len(cells)))
+        if scores.shape[1] > NARROW:
+            signs = signs_for(labels, outputs).astype(np.float32)
+            basis = with_label_directions(basis, wide[:, : 1 + scores.shape[1]], signs)
+        slow = SlowChain.fresh(basis, outputs)
+        slow.rerun(wide, labels, self._blend.worth)
+        forward, backward = regression(old, compact[probes]), regression(compact[probes], old)
+        if not all(np.isfinite(part).all() for part in (slow.weights, forward, backward)):
+            raise FloatingPointError("the new features are not finite")
+
+        # 3. Go over to it.
+        self._map, self._units, self._slow = fitted._replace(basis=basis), units, slow
+        self._trained = open_rows
+        self.unconverged += slow.take_unconverged()
+        self._staleness.note_map(self._map, cells[rows], bool(useless.any()))
+        self._carry_over(old, compact[probes], forward, backward)
+        if self._kernel:
+            self._tiles.choose_sources(scores[rows], streams[rows], labels[rows], scaling.columns, layout.text_columns)
+            self._neighbours = Neighbours.of(compact, labels, layout.whitening)
+            self._trees = Trees.grow(wide, layout.plain_features, labels, outputs)
+
+    @contextlib.contextmanager
+    def _training_slow_chain(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self.faults.append(f"the slow chain failed, so it was reset\n{traceback.format_exc()}")
+            self._reset(np.arange(inputs.INPUTS) == SLOW_MARGIN)
+            self.wants_rebuild = True
+        self.unconverged += self._slow.take_unconverged()
+        self.mend()
+
+    def _reset(self, which: Mask) -> None:
+        """Start afresh the learners behind these inputs of the blend."""
+        outputs, whitening = outputs_for(self.classes), self._map.layout.whitening
+        if which[SLOW_MARGIN]:
+            self._slow = SlowChain.fresh(self._map.basis, outputs)
+        if which[inputs.FAST_MARGIN]:
+            self._fast = FastChain.fresh(outputs, len(whitening))
+        if which[inputs.STREAM_OFFSET]:
+            self._offsets = StreamOffsets.fresh(outputs, len(whitening))
+        if which[inputs.TWIN]:
+            self._twins = Twins(compact_size=len(whitening))
+        if which[inputs.TILES]:
+            self._tiles.table[:] = 0
+        if which[inputs.NEIGHBOURS]:
+            self._neighbours = Neighbours.of(
+                np.zeros((0, len(whitening)), np.float32), np.zeros(0, np.int64), whitening
+            )
+        if which[inputs.TREES]:
+            self._trees = Trees.fresh(outputs)
+        if which[inputs.RECENT : inputs.INPUTS].any():
+            self._recent = Recent.fresh(outputs)
+
+    def _change_classes(self, change: ClassChange, labels_without_new: int) -> None:
+        self.mend()
+        self.classes = change.classes
+        self._bias = change.means(self._bias, 0)
+        self._blend.change_classes(change, float(self._bias[0]))
+        if change.classes == 2:
+            self._bias[0] = 1
+        for part in self._slow, self._fast, self._offsets, self._twins, self._neighbours, self._recent:
+            part.change_classes(change)
+        log_odds = -float(np.log1p(labels_without_new))
+        self._tiles.change_classes(change, log_odds)
+        self._trees.change_classes(change, log_odds)
+
+    def _carry_over(self, old: Singles, new: Singles, forward: Floats, backward: Floats) -> None:
         self._twins.remap(forward)
         # Weights on (h/√size, 1, slow margin) follow the backward map.
         old_size, new_size = old.shape[1], new.shape[1]
@@ -201,9 +292,16 @@ def by_class(outputs: Singles, classes: int) -> Floats:
 
 
 @compiled
-def _write_slow_inputs(rows: Ints, labels: Ints, margins: Singles, inputs: Singles) -> None:
-    for item in np.flatnonzero(labels < 0):
-        for c, margin in enumerate(margins[item]):
-            inputs[rows[item], c, SLOW_MARGIN], inputs[rows[item], c, BIAS] = margin, 1
-            # The squared hinge estimates 2p − 1.
-            inputs[rows[item], c, SLOW_LOG_ODDS] = np.arctanh(min(max(margin, -LARGEST_MARGIN), LARGEST_MARGIN))
+def _write_slow_inputs(
+    rows: Ints, labels: Ints, margins: Singles, bias: Singles, inputs: Singles, spoiled: Mask
+) -> None:
+    for item, label in enumerate(labels):
+        for c in range(margins.shape[1]):
+            # The other learners build on this margin, and must not be spoiled with it.
+            if not np.isfinite(margins[item, c]):
+                margins[item, c], spoiled[SLOW_MARGIN] = 0, True
+            if label < 0:
+                margin = inputs[rows[item], c, SLOW_MARGIN] = margins[item, c]
+                inputs[rows[item], c, BIAS] = bias[c]
+                # The squared hinge estimates 2p − 1.
+                inputs[rows[item], c, SLOW_LOG_ODDS] = np.arctanh(min(max(margin, -LARGEST_MARGIN), LARGEST_MARGIN))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from driftchain.models.arrays import Ints, Singles
+from driftchain.models.class_change import ClassChange
 from driftchain.models.compiled import compiled
 from driftchain.models.turn import NEIGHBOURS, Turn
 
@@ -20,11 +21,18 @@ class Neighbours:
     @classmethod
     def of(cls, compact: Singles, labels: Ints, whitening: Singles) -> "Neighbours":
         compact, labels = compact[-MEMORY:], labels[-MEMORY:]
-        scales = np.linalg.norm(whitening, axis=1) ** np.float32(-UNWHITENING)
+        lengths = np.linalg.norm(whitening, axis=1)
+        # Rows that are empty or alike span fewer directions than there are, and leave the rest with no length.
+        is_spanned = lengths > 1e-3 * lengths.max(initial=0)
+        scales = np.power(lengths, np.float32(-UNWHITENING), out=np.zeros_like(lengths), where=is_spanned)
         scales /= scales.max(initial=1e-9)
         points, ring = np.zeros((-(-len(scales) // 4) * 4, MEMORY), np.float32), np.zeros(MEMORY, np.float32)
         points[: len(scales), : len(labels)], ring[: len(labels)] = (compact * scales).T, labels
         return cls(scales, points, ring, len(labels))
+
+    def change_classes(self, change: ClassChange) -> None:
+        """A retired class's samples stay in the ring, and vote for none."""
+        self.labels = change.numbers[self.labels.astype(np.int64)].astype(np.float32)
 
     def run(self, turn: Turn, compact: Singles, classes: int) -> None:
         ring = self.points, self.labels, self.count

@@ -3,11 +3,13 @@
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Singles, grown
+from driftchain.models.class_change import ClassChange
 from driftchain.models.compiled import compiled
 from driftchain.models.turn import RECENT, Turn, sign_for
 
 # In labels: of residuals twice by stream and once for the model, then of labels in the same way.
 HALF_LIVES = (2.0, 30.0, 30.0, 1.0, 30.0, 10.0)
+FIRST_OF_LABELS = 3
 
 
 class Recent:
@@ -22,6 +24,12 @@ class Recent:
     def run(self, turn: Turn, margins: Singles, streams: int) -> None:
         self.means = grown(self.means, 1 + streams)
         _run(turn.rows, turn.streams, turn.labels, margins, turn.inputs, self.means)
+
+    def change_classes(self, change: ClassChange) -> None:
+        has_labels = np.abs(self.means[:, :, FIRST_OF_LABELS:]).sum(axis=1, keepdims=True) > 0
+        self.means = change.means(self.means, 1)
+        # Every label so far has been against a new class.
+        self.means[:, change.is_new, FIRST_OF_LABELS:] = -1.0 * has_labels
 
     def retire_streams(self, slots: Ints) -> None:
         self.means[1 + slots[1 + slots < len(self.means)]] = 0
@@ -41,4 +49,4 @@ def _run(rows: Ints, streams: Ints, labels: Ints, margins: Singles, inputs: Sing
                 if label < 0:
                     inputs[rows[item], c, RECENT + k] = means[owner, c, k]
                 else:
-                    means[owner, c, k] += rates[k] * ((residual if k < 3 else sign) - means[owner, c, k])
+                    means[owner, c, k] += rates[k] * ((residual if k < FIRST_OF_LABELS else sign) - means[owner, c, k])

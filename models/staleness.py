@@ -6,6 +6,7 @@ from driftchain.models.arrays import Floats, Ints, Mask, Singles
 from driftchain.models.compiled import compiled
 from driftchain.models.feature_map import find_category
 from driftchain.models.map_fitting import FeatureMap, varying_columns
+from driftchain.models.rare_columns import RARE_SHARE
 from driftchain.models.scaling import LIMIT
 
 # Even a map that seems to fit is renewed after this many labels, for the changes that no test here sees.
@@ -14,16 +15,17 @@ SHORTEST_PAUSE = 32
 
 
 class Staleness:
-    def __init__(self, counts: Ints, valid_from: Ints, category_share: Floats) -> None:
+    def __init__(self, counts: Ints, valid_from: Ints, category_share: Floats, passes_over_rare: bool) -> None:
         self.counts = counts  # labels in closed steps, labels at the last rebuild, and the pause before the next
         self.valid_from = valid_from  # for each column, the label from which its values are in today's unit
         self.category_share = category_share  # of text cells with a one-hot feature, when the map was fitted
+        self.passes_over_rare = passes_over_rare  # the map found its rare columns useless, so one more is no news
 
     @classmethod
     def fresh(cls) -> "Staleness":
-        return cls(np.array([0, 0, SHORTEST_PAUSE]), np.zeros(0, np.int64), np.zeros(1))
+        return cls(np.array([0, 0, SHORTEST_PAUSE]), np.zeros(0, np.int64), np.zeros(1), False)
 
-    def judge_step(self, feature_map: FeatureMap, cells: Floats, scores: Singles) -> bool:
+    def judge_step(self, feature_map: FeatureMap, cells: Floats, scores: Singles, units_moved: bool) -> bool:
         """Whether this closed step calls for a rebuild."""
         scaling, layout = feature_map.scaling, feature_map.layout
         start, rebuilt, pause = map(int, self.counts)
@@ -32,26 +34,35 @@ class Staleness:
             return False
 
         unknown = varying_columns(cells)
+        if self.passes_over_rare:
+            unknown &= np.count_nonzero(~np.isnan(cells), axis=0) >= max(4, 2 * RARE_SHARE * len(cells))
         unknown[scaling.columns] = unknown[layout.text_columns] = False
         moved = scaling.columns[_changed_unit(cells, scores, scaling.columns, scaling.magnitudes)]
         if len(moved):
             self.valid_from = np.pad(self.valid_from, (0, max(0, moved.max() + 1 - len(self.valid_from))))
             self.valid_from[moved] = start
-        if not (len(moved) or unknown.any() or _category_share(feature_map, cells) < self.category_share[0] - 0.25):
+        has_new_categories = _category_share(feature_map, cells) < self.category_share[0] - 0.25
+        if not (len(moved) or units_moved or unknown.any() or has_new_categories):
             return end - rebuilt >= LONGEST_USE
         # A cause that keeps coming back, such as a counter that leaves every range, earns ever longer pauses.
         pause = max(pause, len(cells))
         self.counts[2] = min(2 * pause, LONGEST_USE) if end - rebuilt < 4 * pause else SHORTEST_PAUSE
         return True
 
+    def keep_history(self, columns: Mask) -> None:
+        """These columns did not change their unit after all: only one stream differs."""
+        self.valid_from[np.flatnonzero(columns[: len(self.valid_from)])] = 0
+
     def blank_old_units(self, history: Floats, open_rows: int) -> None:
         first = self.counts[0] + open_rows - len(history)
         for column in np.flatnonzero(self.valid_from > first).tolist():
             history[: self.valid_from[column] - first, column] = np.nan
 
-    def note_rebuild(self, feature_map: FeatureMap, cells: Floats, open_rows: int) -> None:
+    def note_rebuild(self, open_rows: int) -> None:
         self.counts[1] = self.counts[0] + open_rows
-        self.category_share[0] = _category_share(feature_map, cells)
+
+    def note_map(self, feature_map: FeatureMap, cells: Floats, passes_over_rare: bool) -> None:
+        self.category_share[0], self.passes_over_rare = _category_share(feature_map, cells), passes_over_rare
 
 
 def _category_share(feature_map: FeatureMap, cells: Floats) -> float:

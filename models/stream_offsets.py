@@ -6,6 +6,7 @@ It is a logistic Kalman filter on the fast chain's features. Its covariance is d
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Singles, grown
+from driftchain.models.class_change import ClassChange
 from driftchain.models.compiled import compiled
 from driftchain.models.fast_chain import fill_features
 from driftchain.models.tile_weights import logistic_update
@@ -28,6 +29,11 @@ class StreamOffsets:
     def run(self, turn: Turn, compact: Singles, margins: Singles, streams: int) -> None:
         self.means, self.certainties = grown(self.means, streams), grown(self.certainties, streams)
         _run(turn.rows, turn.streams, turn.labels, compact, margins, turn.inputs, self.means, self.certainties)
+
+    def change_classes(self, change: ClassChange) -> None:
+        gains = change.spreads(self.means[:, :, -1], 1)  # on the slow margin, which changes sign itself
+        self.means, self.certainties = change.means(self.means, 1), change.spreads(self.certainties, 1)
+        self.means[:, :, -1] = gains
 
     def remap(self, carry: Floats) -> None:
         self.means = self.means @ carry.T.astype(np.float32)

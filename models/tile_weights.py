@@ -4,10 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftchain.models.arrays import Ints, Real, Singles
+from driftchain.models.class_change import ClassChange
 from driftchain.models.compiled import compiled
 from driftchain.models.turn import sign_for
 
 Places = NDArray[np.uint32]
+
+
+def table_after(change: ClassChange, table: Singles, log_odds: float, places_per_row: int) -> Singles:
+    """A row's places together give a new class these log odds."""
+    means = change.means(table[:, :, 0], 1, log_odds / max(places_per_row, 1))
+    return np.stack((means, change.spreads(table[:, :, 1], 1)), axis=2)
 
 
 @compiled

@@ -5,10 +5,11 @@ It holds what the chain's capped features cannot, such as one of 10,000 merchant
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles
+from driftchain.models.arrays import Floats, Ints, Singles, grown
+from driftchain.models.class_change import ClassChange
 from driftchain.models.compiled import compiled
 from driftchain.models.scaling import squash
-from driftchain.models.tile_weights import Places, run_places
+from driftchain.models.tile_weights import Places, run_places, table_after
 from driftchain.models.turn import TILES, Turn
 
 BITS = 16
@@ -22,13 +23,22 @@ STREAM = -1
 
 
 class Tiles:
-    def __init__(self, table: Singles, sources: Ints, priors: Singles) -> None:
+    def __init__(self, table: Singles, sources: Ints, priors: Singles, tenants: Ints) -> None:
         """A source is a column and its place among the scores, which is -1 for text."""
         self.table, self.sources, self.priors = table, sources, priors
+        self.tenants = tenants  # how many streams have had each slot before. It goes into their hashes
 
     @classmethod
     def fresh(cls, outputs: int) -> "Tiles":
-        return cls(np.zeros((1 << BITS, outputs, 2), np.float32), np.zeros((0, 2), np.int64), np.zeros(0, np.float32))
+        table = np.zeros((1 << BITS, outputs, 2), np.float32)
+        return cls(table, np.zeros((0, 2), np.int64), np.zeros(0, np.float32), np.zeros(0, np.int64))
+
+    def change_classes(self, change: ClassChange, log_odds: float) -> None:
+        self.table = table_after(change, self.table, log_odds, len(self.priors))
+
+    def retire_streams(self, slots: Ints) -> None:
+        self.tenants = grown(self.tenants, int(slots.max()) + 1)
+        self.tenants[slots] += 1
 
     def choose_sources(self, scores: Singles, streams: Ints, labels: Ints, scaled: Ints, text_columns: Ints) -> None:
         """The stream and the categories first, then the numbers that say most about the label on their own."""
@@ -42,7 +52,7 @@ class Tiles:
         self.priors = np.repeat([SINGLES_VARIANCE, PAIRS_VARIANCE] / counts.clip(1), counts).astype(np.float32)
 
     def run(self, turn: Turn, scores: Singles) -> None:
-        places = _places(turn.rows, turn.streams, turn.cells, scores, self.sources, len(self.priors))
+        places = _places(turn.rows, turn.streams, self.tenants, turn.cells, scores, self.sources, len(self.priors))
         run_places(turn.rows, turn.labels, places, self.priors, NOISE, self.table, turn.inputs[:, :, TILES])
 
 
@@ -72,7 +82,9 @@ def _relevance(scores: Singles, labels: Ints) -> Floats:
 
 
 @compiled
-def _places(rows: Ints, streams: Ints, cells: Floats, scores: Singles, sources: Ints, count: int) -> Places:
+def _places(
+    rows: Ints, streams: Ints, tenants: Ints, cells: Floats, scores: Singles, sources: Ints, count: int
+) -> Places:
     places, hashes = np.empty((len(rows), count), np.uint32), np.empty(len(sources), np.uint64)
     shift = np.uint64(64 - BITS)
     for item, row in enumerate(rows):
@@ -81,7 +93,8 @@ def _places(rows: Ints, streams: Ints, cells: Floats, scores: Singles, sources: 
             if score >= 0:
                 value = _bin(scores[item, score])
             elif column == STREAM:
-                value = streams[item] + 1
+                slot = streams[item]
+                value = slot + 1 + (tenants[slot] << 48 if 0 <= slot < len(tenants) else 0)
             else:
                 value = 0 if np.isnan(cells[row, column]) else int(cells[row, column])
             mixed = np.uint64(((column + 2) << 32) + value) * np.uint64(0x9E3779B97F4A7C15)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftchain.models.arrays import Floats, Ints, Singles
+from driftchain.models.class_change import ClassChange
 from driftchain.models.compiled import compiled
-from driftchain.models.tile_weights import Places, run_places
+from driftchain.models.tile_weights import Places, run_places, table_after
 from driftchain.models.turn import TREES, Turn, sign_for
 
 MOST_ROWS = 8192
@@ -51,6 +52,9 @@ class Trees:
         bins, lows, widths = _bin_columns(wide, usable)
         columns, cuts, table = _boost(bins, labels, tried, mixes)
         return cls(usable[columns], (lows[columns] + (cuts + 1) * widths[columns]).astype(np.float32), table)
+
+    def change_classes(self, change: ClassChange, log_odds: float) -> None:
+        self.table = table_after(change, self.table, log_odds, len(self.columns))
 
     def run(self, turn: Turn, wide: Singles) -> None:
         places, priors = _leaves(wide, self.columns, self.thresholds), np.full(len(self.columns), 1 / COUNT, np.float32)

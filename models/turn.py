@@ -10,6 +10,9 @@ from driftchain.models.compiled import compiled
 # The blend's inputs. The running means take the places from RECENT on.
 SLOW_MARGIN, SLOW_LOG_ODDS, BIAS, FAST_MARGIN, STREAM_OFFSET, TWIN, TILES, NEIGHBOURS, TREES, RECENT = range(10)
 INPUTS = RECENT + 6
+# What stands behind each input, and last the blend itself.
+SOURCES = ["slow chain"] * FAST_MARGIN + ["fast chain", "stream offsets", "twins", "tiles", "neighbours", "trees"]
+SOURCES += ["running means"] * (INPUTS - RECENT) + ["blend"]
 
 
 class Turn(NamedTuple):

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, grown
+from driftchain.models.class_change import ClassChange
 from driftchain.models.compiled import compiled
 from driftchain.models.plane import (
     automatic_thresholds,
@@ -19,6 +20,7 @@ RING = 192
 LABELS_PER_UPDATE = 32
 NU = 0.8
 TOLERANCE = 3e-2
+MOST_SWEEPS = 1000
 CLIP = 3.0
 
 Classes = NDArray[np.uint8]
@@ -27,13 +29,14 @@ Classes = NDArray[np.uint8]
 class Twins:
     """Every array has a row for each stream. A ring holds the stream's newest samples; `in_problem` marks the kept."""
 
-    def __init__(self, state: State | None = None) -> None:
-        self.samples: Singles = np.zeros((0, RING, 0), np.float32)
+    def __init__(self, state: State | None = None, compact_size: int = 0) -> None:
+        self.samples: Singles = np.zeros((0, RING, compact_size), np.float32)
         self.labels = np.zeros((0, RING), np.uint8)
         self.weights = np.zeros((0, RING))
         self.in_problem = np.zeros((0, RING), bool)
         self.counts = np.zeros(0, np.int64)
-        self.planes = np.zeros((0, 0, 1))  # streams by classes by (w, b)/|w|; all 0 where the twin abstains
+        # Streams by classes by (w, b)/|w|; all 0 where the twin abstains.
+        self.planes = np.zeros((0, 0, compact_size + 1))
         self.admissions = 0
         if state:
             self.counts, self.planes = np.array(state["counts"]), np.array(state["planes"])
@@ -48,13 +51,23 @@ class Twins:
         rings = {name: getattr(self, name)[filled] for name in ("samples", "labels", "weights", "in_problem")}
         return {"counts": self.counts, "planes": self.planes, "admissions": self.admissions, "rings": rings}
 
-    def run(self, turn: Turn, compact: Singles, classes: int, streams: int) -> None:
+    def run(self, turn: Turn, compact: Singles, classes: int, streams: int) -> int:
+        """Returns how many solves stopped short of their tolerance."""
         if streams > len(self.counts) or classes > self.planes.shape[1]:
             self.samples, self.labels = grown(self.samples, streams), grown(self.labels, streams)
             self.weights, self.in_problem = grown(self.weights, streams), grown(self.in_problem, streams)
             self.counts, self.planes = grown(self.counts, streams), grown(self.planes, streams, classes)
         rings = self.samples, self.labels, self.weights, self.in_problem, self.counts, self.planes
-        self.admissions += _run(turn.rows, turn.streams, turn.labels, compact, turn.inputs, *rings)
+        admissions, unconverged = _run(turn.rows, turn.streams, turn.labels, compact, turn.inputs, *rings)
+        self.admissions += admissions
+        return unconverged
+
+    def change_classes(self, change: ClassChange) -> None:
+        """A twin that still holds a sample of a retired class starts afresh."""
+        labels, numbers = change.numbers[self.labels * self._filled()], change.numbers[: self.planes.shape[1]]
+        self.retire_streams(np.flatnonzero(((labels < 0) & self._filled()).any(axis=1)))
+        self.labels = labels.clip(0).astype(np.uint8)
+        self.planes = grown(np.compress(numbers >= 0, self.planes, 1), 0, change.classes)
 
     def margins(self, streams: Ints, compact: Singles) -> Floats:
         return _margins(self.planes, streams, compact)
@@ -108,8 +121,8 @@ def _run(
     in_problem: Mask,
     counts: Ints,
     planes: Floats,
-) -> int:
-    admissions = 0
+) -> tuple[int, int]:
+    admissions = unconverged = 0
     for item, label in enumerate(labels):
         stream = streams[item]
         if stream < 0:
@@ -129,7 +142,7 @@ def _run(
         ring_labels[stream, place], weights[stream, place], in_problem[stream, place] = label, 0.0, False
         counts[stream] += 1
         if counts[stream] % LABELS_PER_UPDATE == 0:
-            admissions += _update(
+            admitted, unsolved = _update(
                 samples[stream],
                 ring_labels[stream],
                 weights[stream],
@@ -137,19 +150,22 @@ def _run(
                 counts[stream],
                 planes[stream],
             )
-    return admissions
+            admissions, unconverged = admissions + admitted, unconverged + unsolved
+    return admissions, unconverged
 
 
 @compiled
-def _update(samples: Singles, labels: Classes, weights: Floats, in_problem: Mask, count: int, planes: Floats) -> int:
-    """Admit the newest samples and solve each class's plane again. Returns how many rows entered a problem."""
+def _update(
+    samples: Singles, labels: Classes, weights: Floats, in_problem: Mask, count: int, planes: Floats
+) -> tuple[int, int]:
+    """Admit the newest samples and solve each class's plane again. Counts rows admitted, and solves cut short."""
     filled, size = min(count, RING), samples.shape[1]
     sums, everything = np.zeros((len(planes), size)), np.zeros(size)
     for i in range(filled):
         for k in range(size):
             sums[labels[i], k] += samples[i, k]
             everything[k] += samples[i, k]
-    admissions = 0
+    admissions = unconverged = 0
     for c in range(len(planes)):
         own, plane = np.flatnonzero(labels[:filled] == c), planes[c]
         if len(own) == 0 or len(own) == filled:
@@ -174,7 +190,8 @@ def _update(samples: Singles, labels: Classes, weights: Floats, in_problem: Mask
                 pulls[i] += rows[i, k] * others[k]
         bound, solution = upper_bound(NU, len(own)), own_weights[kept]
         project_weights(solution, distances[kept], bound)
-        total, scores, _ = solve_plane(rows, False, pulls, solution, bound, TOLERANCE, 1000)
+        total, scores, gap = solve_plane(rows, False, pulls, solution, bound, TOLERANCE, MOST_SWEEPS)
+        unconverged += gap > TOLERANCE
         for i, place in enumerate(own):
             in_problem[place], weights[place] = kept[i], 0.0
         for i, place in enumerate(chosen):
@@ -186,4 +203,4 @@ def _update(samples: Singles, labels: Classes, weights: Floats, in_problem: Mask
         for k in range(size):
             plane[k] = (total[k] - others[k]) * scale
         plane[size] = plane_bias(solution, scores, bound) * scale
-    return admissions
+    return admissions, unconverged

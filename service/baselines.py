@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftchain.models.arrays import Ints, State, grown, room_for
+from driftchain.models.arrays import Ints, Mask, State, grown, only_kept, renumbering, room_for
 from driftchain.models.compiled import compiled
 
 
@@ -19,6 +19,9 @@ class Baselines:
         self._class_counts = grown(self._class_counts, int(labels.max(initial=0)) + 1)
         self._last = grown(self._last, room_for(int(streams.max(initial=0)) + 1), fill=-1)
         _run(rows, streams, labels, answers, self._class_counts, self._last)
+
+    def keep_classes(self, kept: Mask) -> None:
+        self._class_counts, self._last = only_kept(self._class_counts, kept), renumbering(kept)[self._last]
 
     def retire_streams(self, slots: Ints) -> None:
         self._last[slots[slots < len(self._last)]] = -1

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
+from driftchain.models.arrays import State
 from driftchain.service.engine import Engine
 from driftchain.service.engine_config import EngineConfig
 from driftchain.service.recovery import WAYS_OUT, new_engine, recover, save_engine
@@ -64,6 +65,9 @@ class Checkpoints:
         if changed or snapshot is not stored.snapshots[-1]:
             self._take_snapshot(engine)
         return engine
+
+    def committed_state(self) -> State:
+        return recover(self.log.read(fenced=True), self._report_damage).engine.state()
 
     def replace(self, engine: Engine, sequence: int, positions: Positions) -> None:
         """Make `engine` the model's state, after the entry `sequence`. It counts only once the whole of it is in."""

@@ -56,7 +56,7 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         self.step, self.features, self.max_classes = step, features, max_classes
         if not isinstance(step, int | np.integer):
             raise ValueError(f"step must be a number of labels, not {step!r}")
-        self._engine = Engine(self._config())
+        self._engine = Engine(self._config(), has_retries=False)
         self._classes: dict[Any, int] = {}  # the engine gets numbers, as it would take 1 and "1" for one class
         self._waiting: dict[Key, int] = {}  # the ids of events that were predicted and have no label yet
         self._last_id = 0
@@ -109,7 +109,7 @@ class DriftChainClassifier(base.MiniBatchClassifier):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._engine = Engine(self._config(), state["_engine"])
+        self._engine = Engine(self._config(), state["_engine"], has_retries=False)
 
     def _config(self) -> EngineConfig:
         step, limits = int(self.step), {"max_classes": self.max_classes, "max_waiting": MAX_WAITING}
@@ -149,12 +149,14 @@ class DriftChainClassifier(base.MiniBatchClassifier):
                 known = {name: cell for name, cell in cells.items() if (name, type(cell) is str) in self._columns}
                 events.append(Event(0, key[0] if key[0] in self._streams else UNSEEN_STREAM, None, known))
         sampled_out = self._engine.counts["events_sampled_out"]
-        answers = self._engine.process(events).predictions.probabilities
+        answers = self._engine.process(events).predictions
         if self._engine.counts["events_sampled_out"] > sampled_out:
             # The engine ran out of room, and a label for an event that it let go would be lost.
             self._engine.forget_waiting()
             self._waiting.clear()
-        probabilities: Floats = answers[len(answers) - len(questions) :]
+        # A class that the engine has retired gets 0.
+        probabilities = np.zeros((len(questions), len(self._classes)))
+        probabilities[:, np.array(answers.classes, int)] = answers.probabilities[len(answers.steps) - len(questions) :]
         # With one class so far, the engine holds a share back for those to come.
         probabilities /= probabilities.sum(axis=1, keepdims=True)
         return probabilities

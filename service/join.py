@@ -9,17 +9,20 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from driftchain.models.arrays import Ints, State
+from driftchain.models.arrays import Ints, Mask, State, renumbering
 from driftchain.service.classes import Classes
 from driftchain.service.engine_config import EngineConfig
-from driftchain.service.settled import Settled
-from driftchain.streams.event import Event, Refusal
+from driftchain.service.settled import UNKNOWN_CONTENT, Settled
+from driftchain.service.wait_clock import LONGEST_WINDOW, WaitClock
+from driftchain.streams.event import EVENT, EVENT_OR_LABEL, Event, Label, Refusal
+from driftchain.streams.kinds import Match, unclear
 
 PREDICT = NO_LABEL = GONE = -1
 
 # Long lists are saved already packed, which keeps a snapshot off the latency path.
 _NONE = msgspec.msgpack.encode([])
-_EMPTY: State = {"waiting": _NONE, "early": _NONE, "settled": None, "number": 0, "rate": 1.0, "room": math.inf}
+_EMPTY: State = {"waiting": _NONE, "early": _NONE, "number": 0, "rate": 1.0, "room": math.inf}
+_EMPTY |= {"settled": None, "assumed": None, "clock": None}
 
 
 class Waiting(msgspec.Struct, array_like=True, gc=False):
@@ -32,6 +35,7 @@ class Waiting(msgspec.Struct, array_like=True, gc=False):
     deadline: float
     label: int
     draw: float = -1.0  # uniform on (0, 1) by its id; worked out when first needed
+    content: int = UNKNOWN_CONTENT  # its fingerprint
 
 
 @dataclass
@@ -43,11 +47,17 @@ class Agenda:
     positions: list[int] = field(default_factory=list)  # of the record that called for it
     refusals: list[tuple[int, Refusal]] = field(default_factory=list)
 
+    def add(self, row: int, label: int, position: int) -> None:
+        self.rows.append(row)
+        self.labels.append(label)
+        self.positions.append(position)
+
 
 class Join:
     _deadlines: list[tuple[float, int, Waiting]]  # a heap of the first `_in_heap` entries
     _in_heap: int
     _first_deadline: float  # no entry is due before this
+    _last_deadline: float  # nor after this
 
     def __init__(self, config: EngineConfig, classes: Classes, counts: dict[str, int], state: State | None) -> None:
         self._classes, self._counts = classes, counts
@@ -69,10 +79,13 @@ class Join:
         self._free: list[int] = []
         self._freed: list[int] = []  # still read by the agenda in hand
 
-        # Labels that came first, oldest first: (id, stream or None) -> (class, deadline).
-        early = msgspec.msgpack.decode(state["early"], type=list[tuple[tuple[str, str | None], tuple[int, float]]])
+        # Labels that came first, oldest first: (id, stream or None) -> (label, deadline). They make no class yet.
+        early = msgspec.msgpack.decode(state["early"], type=list[tuple[tuple[str, str | None], tuple[Label, float]]])
         self._early = dict(early)
         self._settled = Settled(state["settled"])
+        # Kept apart, since a label for one of these is not a second label but one that came too late.
+        self._settled_as_assumed = Settled(state["assumed"])
+        self._clock = WaitClock(self._wait, state["clock"])
 
     def state(self) -> tuple[State, Ints]:
         """The state, and the rows that must be saved with it. Restoring numbers those rows from 0."""
@@ -81,6 +94,8 @@ class Join:
             "waiting": msgspec.msgpack.encode(entries),
             "early": msgspec.msgpack.encode(list(self._early.items())),
             "settled": self._settled.state(),
+            "assumed": self._settled_as_assumed.state(),
+            "clock": self._clock.state(),
             "number": self._number,
             "rate": self.sample_rate,
             "room": self._room,
@@ -91,106 +106,137 @@ class Join:
     def waiting_labels(self) -> int:
         return len(self._early)
 
-    def run(self, records: Sequence[Event], is_event: list[bool], clocks: list[float]) -> Agenda:
+    def match(self, record: Event) -> Match:
+        """What a label message with this record's id and stream would find."""
+        id, stream = str(record.id), record.stream if record.names_stream else None
+        if (entries := self._by_id.get(id)) and (stream is None or stream in entries):
+            return "waiting"
+        return "labelled" if self._settled.holds(id, stream) else "none"
+
+    def run(self, records: Sequence[Event], kinds: list[int], fingerprints: Sequence[int]) -> Agenda:
+        """There is a kind for each record, and a fingerprint for each of those that are events."""
         self._free += self._freed
         self._freed.clear()
-        agenda = Agenda()
-        rows, labels, positions = agenda.rows, agenda.labels, agenda.positions
-        class_index, by_id, early, free = self._classes.index, self._by_id, self._early, self._free
-        learn_at_once = self._assumed is None
-
+        agenda, contents = Agenda(), iter(fingerprints)
         for position, record in enumerate(records):
-            now = clocks[position]
-            if self._first_deadline < now:
-                self._end_waits(now, position, agenda)
-            label = NO_LABEL
-            if record.label is not None and (label := class_index(record.label)) < 0:
-                agenda.refusals.append((position, self._classes.refusal(record.label)))
-                continue
-            id, stream = str(record.id), record.stream
-            if not is_event[position]:
-                if label >= 0:
-                    self._take_label(id, record, label, now, position, agenda)
-                continue
-
-            if free:
-                row = free.pop()
-            else:
-                row, self.rows = self.rows, self.rows + 1
-            rows.append(row)
-            labels.append(PREDICT)
-            positions.append(position)
-            if id in by_id and stream in by_id[id]:
-                self._drop(by_id[id][stream], "events_expired")
-            if early:
-                label = self._claim_early_label(id, stream, label, now)
-            if label >= 0 and learn_at_once:
-                rows.append(row)
-                labels.append(label)
-                positions.append(position)
-                self._freed.append(row)
-                self._settled.add(id, stream)
-            else:
-                self._number += 1
-                self._hold(Waiting(id, stream, row, self._number, self._deadline(record, now), label))
+            if kinds[position] == EVENT:
+                self._take_event(record, next(contents), position, agenda)
+            elif refusal := self._take_label(record, position, agenda):
+                agenda.refusals.append((position, refusal))
+            elif kinds[position] == EVENT_OR_LABEL:
+                agenda.refusals.append((position, unclear(record)))
         return agenda
 
-    def tidy(self, now: float, room: int) -> None:
+    def tidy(self, room: int) -> None:
         """Upkeep at fixed points of the input. `room` is how many events fit the memory set aside for them."""
         self._room = room
         if self.waiting_events < self._capacity / 2:
             self.sample_rate = min(1.0, self.sample_rate * 1.05)
         if len(self._entries) > 2 * self.waiting_events:
             self._compact()
+        self._pull_in_deadlines()
         self._settled.forget_beyond(self._limit)
-        self._drop_early([key for key, (_, deadline) in self._early.items() if deadline < now])
+        self._settled_as_assumed.forget_beyond(self._limit)
+        self._drop_early([key for key, (_, deadline) in self._early.items() if deadline < self._clock.usual])
 
     def forget_waiting(self) -> None:
+        """Forget too what was learned of late, and the time: the same input may now come again."""
         for entry in self._still_waiting():
             self._drop(entry, "events_expired")
         self._drop_early(list(self._early))
+        self._settled, self._settled_as_assumed, self._clock = Settled(), Settled(), WaitClock(self._wait)
+
+    def held_classes(self) -> list[int]:
+        """Those that will be learned when some wait ends."""
+        return list({entry.label for entry in self._still_waiting()} - {NO_LABEL})
+
+    def keep_classes(self, kept: Mask) -> None:
+        numbers = renumbering(kept).tolist()
+        for entry in self._still_waiting():
+            entry.label = numbers[entry.label]
 
     @property
     def _capacity(self) -> float:
         return min(self._limit, self._room)
 
-    def _deadline(self, record: Event, now: float) -> float:
-        """The clock takes three events to follow a jump, which must not cut a wait short."""
-        since = now if record.time is None or record.time < now else record.time
-        return since + self._wait if since == since else math.inf
+    def _take_event(self, record: Event, content: int, position: int, agenda: Agenda) -> None:
+        if (time := record.time) is not None:
+            if time > self._first_deadline:
+                self._find_first_deadline()
+            if most := self._clock.vote(time, self._first_deadline, self.waiting_events):
+                self._end_waits(time, most, position, agenda)
+        label = NO_LABEL
+        if record.label is not None and (label := self._classes.index(record.label)) < 0:
+            agenda.refusals.append((position, self._classes.refusal(record.label)))
+            return
+        if self._free:
+            row = self._free.pop()
+        else:
+            row, self.rows = self.rows, self.rows + 1
+        agenda.add(row, PREDICT, position)
 
-    def _take_label(self, id: str, record: Event, label: int, now: float, position: int, agenda: Agenda) -> None:
-        entries, stream = self._by_id.get(id), record.stream if record.names_stream else None
+        id, stream = str(record.id), record.stream
+        if self._is_repeat(id, stream, content, label):
+            self._freed.append(row)
+            self._counts["events_repeated"] += 1
+            return
+        if self._early:
+            label = self._claim_early_label(id, stream, label)
+        if label >= 0 and self._assumed is None:
+            agenda.add(row, label, position)
+            self._freed.append(row)
+            self._settled.add(id, stream, content)
+        else:
+            self._number += 1
+            self._hold(Waiting(id, stream, row, self._number, self._clock.deadline(time), label, content=content))
+
+    def _is_repeat(self, id: str, stream: str, content: int, label: int) -> bool:
+        """Whether this event has come before. If its id has, with other content, the earlier event stops waiting."""
+        if id in self._by_id and (entry := self._by_id[id].get(stream)):
+            if entry.content == content or (entry.content == UNKNOWN_CONTENT and label < 0):
+                return True
+            self._drop(entry, "events_expired")
+        return self._settled.holds_same(id, stream, content) or (
+            self._assumed is not None and self._settled_as_assumed.holds_same(id, stream, content)
+        )
+
+    def _take_label(self, record: Event, position: int, agenda: Agenda) -> Refusal | None:
+        if (label := record.label) is None:
+            return None
+        if not self._classes.has_room_for(label):
+            return self._classes.refusal(label)
+        id, stream = str(record.id), record.stream if record.names_stream else None
+        entries = self._by_id.get(id)
         if entries and stream is None and len(entries) > 1:
             named = ", ".join(repr(name) for name in list(entries)[:3])
             reason = (
                 f"events with the id {id!r} wait in {len(entries)} streams ({named}); the label must name its stream"
             )
-            agenda.refusals.append((position, Refusal("ambiguous_label", reason)))
-        elif entries and (entry := next(iter(entries.values())) if stream is None else entries.get(stream)):
+            return Refusal("ambiguous_label", reason)
+        if entries and (entry := next(iter(entries.values())) if stream is None else entries.get(stream)):
             if entry.label >= 0:
                 self._counts["labels_duplicate"] += 1
             elif self._assumed is None:
-                self._learn(entry, label, position, agenda)
-                self._settled.add(id, entry.stream)
+                self._learn(entry, self._classes.index(label), self._settled, position, agenda)
             else:
-                entry.label = label
+                entry.label = self._classes.index(label)
         elif self._settled.holds(id, stream) or (id, stream) in self._early:
             self._counts["labels_duplicate"] += 1
         else:
-            self._early[id, stream] = label, self._deadline(record, now)
+            self._early[id, stream] = label, self._clock.deadline(record.time)
             if len(self._early) > self._limit:
                 self._drop_early(list(self._early)[: 1 + self._limit // 8])
+        return None
 
-    def _claim_early_label(self, id: str, stream: str, label: int, now: float) -> int:
+    def _claim_early_label(self, id: str, stream: str, label: int) -> int:
         for key in (id, stream), (id, None):
             if found := self._early.pop(key, None):
-                if found[1] < now:
+                if found[1] < self._clock.usual or not self._classes.has_room_for(found[0]):
                     self._counts["labels_unmatched"] += 1
                 elif label >= 0:
                     self._counts["labels_duplicate"] += 1
                 else:
-                    label = found[0]
+                    label = self._classes.index(found[0])
         return label
 
     def _drop_early(self, keys: list[tuple[str, str | None]]) -> None:
@@ -206,6 +252,8 @@ class Join:
             self._by_id[entry.id] = {entry.stream: entry}
         if entry.deadline < self._first_deadline:
             self._first_deadline = entry.deadline
+        if entry.deadline > self._last_deadline:
+            self._last_deadline = entry.deadline
         self.waiting_events += 1
         if self.sample_rate < 1 and self._wait_is_stated and _draw(entry) > self.sample_rate:
             self._drop(entry, "events_sampled_out")
@@ -228,30 +276,49 @@ class Join:
         for index in order[kept:].tolist():
             self._drop(entries[index], "events_sampled_out")
 
-    def _end_waits(self, now: float, position: int, agenda: Agenda) -> None:
+    def _find_first_deadline(self) -> None:
         # Most events leave long before their deadline, so they enter the heap only when one may be due.
         for entry in self._entries[self._in_heap :]:
             if entry.row != GONE:
                 heapq.heappush(self._deadlines, (entry.deadline, entry.number, entry))
         self._in_heap = len(self._entries)
-        while self._deadlines and self._deadlines[0][0] < now:
-            entry = heapq.heappop(self._deadlines)[2]
-            if entry.row == GONE:
-                continue
-            if entry.label >= 0:
-                self._learn(entry, entry.label, position, agenda)
-                self._settled.add(entry.id, entry.stream)
-            elif self._assumed is not None:
-                self._counts["labels_assumed"] += 1
-                self._learn(entry, self._classes.index(self._assumed, always=True), position, agenda)
-            else:
-                self._drop(entry, "events_expired")
+        while self._deadlines and self._deadlines[0][2].row == GONE:
+            heapq.heappop(self._deadlines)
         self._first_deadline = self._deadlines[0][0] if self._deadlines else math.inf
 
-    def _learn(self, entry: Waiting, label: int, position: int, agenda: Agenda) -> None:
-        agenda.rows.append(entry.row)
-        agenda.labels.append(label)
-        agenda.positions.append(position)
+    def _end_waits(self, now: float, most: int, position: int, agenda: Agenda) -> None:
+        for _ in range(most):
+            entry = self._deadlines[0][2]
+            if entry.label >= 0:
+                self._learn(entry, entry.label, self._settled, position, agenda)
+            elif self._assumed is not None:
+                self._counts["labels_assumed"] += 1
+                label = self._classes.index(self._assumed, always=True)
+                self._learn(entry, label, self._settled_as_assumed, position, agenda)
+            else:
+                self._drop(entry, "events_expired")
+            self._find_first_deadline()
+            if now <= self._first_deadline:
+                self._clock.caught_up()
+                return
+
+    def _pull_in_deadlines(self) -> None:
+        """Events dated far ahead of the others would wait until that date, and in time take all the room."""
+        if not self._last_deadline > (latest := self._clock.deadline(None)) + self._wait:
+            return
+        entries = self._still_waiting()
+        # A run of times that are far behind can move the usual time, but hardly most of the deadlines.
+        middle = float(np.median([entry.deadline for entry in entries] or [latest]))
+        latest = max(latest, middle + self._wait)
+        # The newest may be the first after a real gap, which the usual time has yet to follow.
+        for entry in entries:
+            if entry.deadline > latest + self._wait and entry.number < self._number - LONGEST_WINDOW:
+                entry.deadline = latest
+        self._compact()
+
+    def _learn(self, entry: Waiting, label: int, settled: Settled, position: int, agenda: Agenda) -> None:
+        agenda.add(entry.row, label, position)
+        settled.add(entry.id, entry.stream, entry.content)
         self._release(entry)
 
     def _drop(self, entry: Waiting, count: str) -> None:
@@ -276,6 +343,7 @@ class Join:
         self._deadlines = []
         self._in_heap = 0
         self._first_deadline = min((entry.deadline for entry in self._entries), default=math.inf)
+        self._last_deadline = max((entry.deadline for entry in self._entries), default=-math.inf)
 
 
 def _draw(entry: Waiting) -> float:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
 from typing import Final
 
+from msgspec.structs import replace
+
 from driftchain.service.engine_config import EngineConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL, Event
@@ -41,30 +43,30 @@ def delay_labels(events: Iterable[Event], delay: str | int | None, limits: Engin
 
 def _delay(clocked: Iterable[tuple[Event, float]], delay: float, limits: EngineConfig) -> Iterator[Event]:
     held: list[tuple[float, int, Event]] = []
-    held_ids: set[tuple[str, str]] = set()
+    held_events: dict[tuple[str, str], Event] = {}
     for order, (event, now) in enumerate(clocked):
         if event.kind == LABEL:
             yield event
             continue
         while held and held[0][0] <= now:
             message = heapq.heappop(held)[2]
-            held_ids.remove((message.stream, str(message.id)))
+            del held_events[message.stream, str(message.id)]
             yield message
         key = (event.stream, str(event.id))
-        if key in held_ids:
+        if held_events.get(key, event) != event:
             raise UserError(
                 f"the id {excerpt(event.id)} comes again before its delayed label, which would join the wrong event; "
                 'name a column of unique ids with --id, or number the rows with --id ""'
             )
-        if event.label is None:
-            yield event
+        if event.label is None or key in held_events:  # a repeat's label is already on its way
+            yield event if event.label is None else replace(event, label=None)
             continue
         if len(held) >= limits.max_waiting:
             raise UserError(f"over {limits.max_waiting:,} labels are delayed at once; set a higher --max-waiting")
         # Naming the stream keeps apart two streams that use the same ids.
         message = Event(event.id, event.stream, None, {}, event.label, LABEL)
         heapq.heappush(held, (now + delay, order, message))
-        held_ids.add(key)
+        held_events[key] = event
         yield Event(event.id, event.stream, event.time, event.features, None, names_stream=event.names_stream)
     for _, _, message in sorted(held):
         yield message

@@ -6,7 +6,9 @@ from typing import Any
 
 import msgspec
 
+from driftchain.models.arrays import State
 from driftchain.service.engine import Engine
+from driftchain.service.safeguard import Trail
 from driftchain.streams.journal import Entry
 from driftchain.streams.records import Answers, Progress, Record
 from driftchain.streams.snapshots import Mark
@@ -52,11 +54,12 @@ class PacedSource:
 
 
 class CountingSink:
-    """Counts the answers and hands on the drift messages. Nothing outlives the process, so it keeps no journal."""
+    """Counts the answers and hands on the drift messages. Nothing outlives the process."""
 
     busy = False
 
-    def __init__(self, on_drift: Callable[[list[dict[str, Any]]], None]) -> None:
+    def __init__(self, engine: Engine, on_drift: Callable[[list[dict[str, Any]]], None]) -> None:
+        self._trail = Trail(engine)
         self.mark = Mark(0, 0.0, 0, 0, {})
         self.predictions = self.drift = self.rejected = 0
         self._on_drift = on_drift
@@ -64,8 +67,13 @@ class CountingSink:
     def prepare(self, engine: Engine) -> None:
         pass
 
+    def committed_state(self) -> State:
+        return self._trail.rewind()
+
     def commit(self, answers: Answers, entry: Entry | None) -> None:
-        self.mark = entry.mark if entry else self.mark
+        if entry:
+            self.mark = entry.mark
+            self._trail.note(entry.events, can_replay=entry.action == "process" and not entry.renewal)
         self.predictions += len(answers.predictions)
         self.drift += len(answers.drift)
         self.rejected += len(answers.rejected)

@@ -13,11 +13,12 @@ from driftchain.streams.refusals import Code
 
 MAX_CLASSES = 20
 _SCOPES = ("model", "stream")
-_REJECT_CODES = (*get_args(Code), "ambiguous_label", "too_many_classes", "gap")
+_REJECT_CODES = (*get_args(Code), "ambiguous_label", "ambiguous_record", "too_many_classes", "internal_error", "gap")
 _ERROR_KINDS = ("transaction", "restore", "gap", "snapshot", "trim", "internal")
 
 _COUNTERS = {
     "events": "Events answered.",
+    "events_repeated": "Events that came again with the same id and content; answered, and not learned again.",
     "labels_learned": "Labels learned.",
     "labels_duplicate": "Second labels for one event; not learned.",
     "labels_unmatched": "Labels that expired with no event.",
@@ -28,7 +29,10 @@ _COUNTERS = {
     "times_ignored": "Event times too far from their neighbours to be believed.",
     "streams_retired": "Idle streams that gave up their slot.",
     "columns_retired": "Idle columns that gave up their slot.",
-    "cells_ignored": "Cells of columns past the column limit.",
+    "classes_retired": "Rare classes that were idle for long, and are no longer predicted.",
+    "cells_ignored": "Cells of fields that have no column.",
+    "learner_faults": "Learners that were reset, and rebuilds that failed.",
+    "solves_unconverged": "Solves of a link or a twin's plane that stopped short of their tolerance.",
     "rebuilds": "Refits of the feature map.",
     "steps": "Steps closed.",
     "twin_admissions": "Samples that the twins admitted.",

@@ -1,13 +1,15 @@
 """An engine to bytes, and back from a snapshot and the journal after it."""
 
+import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import ValidationError
 
 from driftchain.service.engine import ROUND, Engine
 from driftchain.service.engine_config import EngineConfig
+from driftchain.service.safeguard import guarded
 from driftchain.streams.chunks import Whole
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
@@ -16,6 +18,8 @@ from driftchain.streams.snapshots import Damaged, Mark, Snapshot, seal, unseal
 
 if TYPE_CHECKING:
     from driftchain.streams.kafka.state_log import Stored
+
+log = logging.getLogger(__name__)
 
 WAYS_OUT = "stop its replicas, then run `driftchain state rollback`, `import` or `reset`"
 
@@ -52,7 +56,7 @@ def recover(stored: "Stored", on_damage: Callable[[str], None]) -> Recovered:
             on_damage(fault)
             continue
         try:
-            return Recovered(*_replay(engine, mark, _entries_after(mark.sequence, stored)), snapshot)
+            return Recovered(*_caught_up(engine, mark, snapshot, stored), snapshot)
         except Damaged as error:
             # Every older snapshot would need the same entry.
             fault = str(error) if snapshot is stored.snapshots[-1] else f"{fault}, and {error}"
@@ -81,20 +85,37 @@ def _entries_after(sequence: int, stored: "Stored") -> Iterator[Entry]:
         yield entry
 
 
-def _replay(engine: Engine, mark: Mark, entries: Iterator[Entry]) -> tuple[Engine, Mark]:
+def _caught_up(engine: Engine, mark: Mark, snapshot: Whole, stored: "Stored") -> tuple[Engine, Mark]:
+    try:
+        return _replay(engine, mark, _entries_after(mark.sequence, stored), Engine.process)
+    except UserError:
+        raise
+    except Exception:
+        # These events passed once, perhaps under another version. They have their answers, so the rest can go on.
+        log.exception("the journal fails in a replay; leaving out the records that do it")
+        engine = load_engine(snapshot.content or b"")[0]
+        return _replay(engine, mark, _entries_after(mark.sequence, stored), lambda at, events: guarded(at)(events))
+
+
+def _replay(
+    engine: Engine, mark: Mark, entries: Iterator[Entry], process: Callable[[Engine, Sequence[Event]], object]
+) -> tuple[Engine, Mark]:
     # Batching changes no output, and a quiet model's entries hold one event each.
     events: list[Event] = []
     for entry in entries:
-        mark = entry.mark
-        events += entry.events
-        if entry.action != "process" or len(events) >= ROUND:
-            engine.process(events)
+        if entry.action != "process" or entry.renewal or len(events) >= ROUND:
+            process(engine, events)
             events = []
-        if entry.action == "tick":
+        mark = entry.mark
+        if entry.renewal:
+            engine.renew(entry.renewal)
+        if entry.action == "process":
+            events += entry.events
+        elif entry.action == "tick":
             engine.tick()
-        elif entry.action == "configure":
+        else:
             engine = new_engine(_stored_config(entry.config), engine.state())
-    engine.process(events)
+    process(engine, events)
     return engine, mark
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Final
 
-from driftchain.service.engine import Engine, Output
+from driftchain.service.engine import Engine
+from driftchain.service.output import Output
+from driftchain.service.safeguard import guarded
 from driftchain.streams.event import Event
 
 _BATCH_CELLS: Final = 200_000
@@ -13,9 +15,9 @@ _BATCH_EVENTS: Final = 4096
 
 def replay(engine: Engine, events: Iterable[Event]) -> Iterator[tuple[list[Event], Output]]:
     """Each batch beside what the engine made of it. Wide events go in smaller batches, to bound memory."""
-    remaining = iter(events)
+    remaining, process = iter(events), guarded(engine)
     size = 256
     while batch := list(islice(remaining, size)):
-        yield batch, engine.process(batch)
+        yield batch, process(batch)
         width = max(len(event.features) for event in batch[-64:])
         size = max(256, min(_BATCH_EVENTS, _BATCH_CELLS // max(1, width)))

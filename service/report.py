@@ -29,9 +29,10 @@ class Report:
 
     def watch(self, engine: "Engine") -> None:
         """Call before the engine's first event."""
-        monitor, first = engine.monitor, engine.monitor.open_step
-        self._first_step = first
-        monitor.on_labels = lambda *seen: self.history.see_labels(monitor.open_step - first, engine.names, *seen)
+        self._first_step = first = engine.monitor.open_step
+        engine.monitor.on_labels = lambda *seen: self.history.see_labels(
+            engine.monitor.open_step - first, engine.names, *seen
+        )
 
     def add(self, drift: Iterable[dict[str, Any]]) -> None:
         self.history.see_drift(message | {"step": message["step"] - self._first_step} for message in drift)

@@ -6,17 +6,7 @@ Unlike the engine's join it forgets nothing, so it can say why a label would be 
 from collections import defaultdict
 from typing import Any
 
-from driftchain.streams.event import EVENT_OR_LABEL, LABEL, Event, Label
-
-
-def settle_kinds(records: list[Event]) -> None:
-    """A flat record with an id and a label is a label message if the events have none of its fields."""
-    undecided = [record for record in records if record.kind == EVENT_OR_LABEL]
-    known = {name for record in records if record.kind != EVENT_OR_LABEL for name in record.features}
-    known = known or set(undecided[0].features if undecided else ())
-    for record in undecided:
-        if known.isdisjoint(record.features):
-            record.kind = LABEL
+from driftchain.streams.event import LABEL, Event, Label
 
 
 def join_sample(records: list[Event], wait_seconds: float) -> tuple[list[Label | None], dict[str, Any]]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, State
 from driftchain.models.compiled import compiled
+from driftchain.service.classes import UNMODELLED
 from driftchain.service.engine_config import EngineConfig
 
 CLOSE_STEP: Final = 0
@@ -37,8 +38,11 @@ class Scheduler:
         """Note a step that an idle tick has closed."""
         self._counts[_OPEN], self._opened_at = 0, now
 
+    def set_classes(self, classes: int) -> None:
+        self._counts[_CLASSES] = classes
+
     def plan(self, labels: Ints, clocks: Floats) -> list[list[int]]:
-        """Each cut's position, its action, and the item that called for it. A prediction's label is -1."""
+        """Each cut's position, its action, and the item that called for it. The labels are those of `Lessons`."""
         cuts, self._opened_at = _plan(
             labels, clocks, self._counts, self._opened_at, self._seconds, self._least, self._most
         )
@@ -55,6 +59,8 @@ def _plan(
         now = clocks[position]
         if not now >= opened_at:  # the clock has just started, or been set back
             opened_at = now
+        if label == UNMODELLED:
+            continue
         if label < 0:
             if counts[_OPEN] >= least and np.floor(now / seconds) > np.floor(opened_at / seconds):
                 cuts[made] = position, CLOSE_STEP, position

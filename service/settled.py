@@ -1,40 +1,42 @@
-"""Remembers which events have had their label."""
+"""Remembers the newest events that have been learned, so that a repeat or a second label is known for what it is."""
+
+from typing import Final
+
+import msgspec
 
 from driftchain.models.arrays import State
 
+# For an event that was stored by a format with no fingerprints.
+UNKNOWN_CONTENT: Final = -1
+
+Generation = dict[tuple[str, str], int]  # (id, stream) -> the event's fingerprint
+
 
 class Settled:
-    """The newest events whose label has been learned, so that a second label is known for what it is."""
+    """Two generations, so that forgetting the older needs no order."""
 
-    def __init__(self, state: State | None) -> None:
-        state = state or {"new": {}, "old": {}}
-        # id -> its stream, or its streams where several use that id
+    def __init__(self, state: State | None = None) -> None:
         self._new, self._old = (
-            {id: streams if isinstance(streams, str) else set(streams) for id, streams in state[age].items()}
-            for age in ("new", "old")
+            msgspec.msgpack.decode(state[age], type=Generation) if state else {} for age in ("new", "old")
         )
-        self._added: int = state.get("added", 0)
+        self._new_ids, self._old_ids = {id for id, _ in self._new}, {id for id, _ in self._old}
 
     def state(self) -> State:
-        new, old = (
-            {id: streams if isinstance(streams, str) else sorted(streams) for id, streams in generation.items()}
-            for generation in (self._new, self._old)
-        )
-        return {"new": new, "old": old, "added": self._added}
+        return {"new": msgspec.msgpack.encode(self._new), "old": msgspec.msgpack.encode(self._old)}
 
-    def add(self, id: str, stream: str) -> None:
-        self._added += 1
-        streams = self._new.setdefault(id, stream)
-        if streams != stream:
-            if isinstance(streams, str):
-                self._new[id] = {streams, stream}
-            else:
-                streams.add(stream)
+    def add(self, id: str, stream: str, content: int) -> None:
+        self._new[id, stream] = content
+        self._new_ids.add(id)
 
     def holds(self, id: str, stream: str | None) -> bool:
-        found = [generation[id] for generation in (self._new, self._old) if id in generation]
-        return any(stream in (None, streams) or (isinstance(streams, set) and stream in streams) for streams in found)
+        if stream is None:
+            return id in self._new_ids or id in self._old_ids
+        return (id, stream) in self._new or (id, stream) in self._old
+
+    def holds_same(self, id: str, stream: str, content: int) -> bool:
+        return content in (self._new.get((id, stream)), self._old.get((id, stream)))
 
     def forget_beyond(self, limit: int) -> None:
-        if self._added >= limit // 2:
-            self._new, self._old, self._added = {}, self._new, 0
+        if len(self._new) >= limit // 2:
+            self._new, self._old = {}, self._new
+            self._new_ids, self._old_ids = set(), self._new_ids

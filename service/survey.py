@@ -7,9 +7,10 @@ from typing import Any, Final
 from driftchain.service.backfill import is_backfill
 from driftchain.service.config import ModelConfig
 from driftchain.service.field_warnings import field_warning, leaking_features
-from driftchain.service.sample_join import join_sample, settle_kinds
+from driftchain.service.sample_join import join_sample
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL, Cell, Event
+from driftchain.streams.kinds import Settler
 from driftchain.streams.labels import class_key
 from driftchain.streams.layout import Layout, unmatched_patterns
 from driftchain.streams.refusals import excerpt
@@ -36,7 +37,9 @@ class Sample:
 def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
     """JSON-ready. Values of ignored fields appear nowhere in it."""
     records = _in_serving_order(samples, model)
-    settle_kinds(records)
+    settler = Settler()
+    for record in records:
+        settler.settle(record)
     events = [record for record in records if record.kind != LABEL]
     labels, join = join_sample(records, model.wait_seconds)
     if model.unlabelled_as is not None:

@@ -7,9 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
+from driftchain.models.arrays import State
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine import Engine
 from driftchain.service.logs import Complaints, log_alarms
+from driftchain.service.safeguard import Processed, Safeguard
 from driftchain.service.status import ModelStatus
 from driftchain.streams.batch import Batch
 from driftchain.streams.journal import Entry
@@ -48,6 +50,9 @@ class Sink(Protocol):
 
     def prepare(self, engine: Engine) -> None: ...
 
+    def committed_state(self) -> State:
+        """The engine's, as the last commit left it."""
+
     def commit(self, answers: Answers, entry: Entry | None) -> None: ...
 
 
@@ -57,6 +62,7 @@ class Worker:
     ) -> None:
         self._name, self._config, self._engine, self._status = name, config, engine, status
         self._source, self._sink = source, sink
+        self._safeguard = Safeguard(engine, sink.committed_state)
         self._decoders = {topic: Decoder(topic, topic_config) for topic, topic_config in config.topics.items()}
         self._last_input = time.monotonic()
         self._waiting = Complaints(log, model=name)
@@ -80,14 +86,14 @@ class Worker:
 
         # 2. Predict and learn.
         sink.prepare(engine)
-        output = engine.tick() if ticks else engine.process(batch.events)
+        output, taken, renewal = Processed(engine.tick(), [], None) if ticks else self._safeguard.process(batch.events)
 
         # 3. Commit the answers, with the journal entry that repeats step 2 and the positions after step 1.
         codes, rejected = batch.rejects(output.refusals, progress.gaps, self._config.reject_bytes)
         answers = Answers(batch.answers(output.predictions), list(map(drift_message, output.drift)), rejected)
         mark = Mark(sink.mark.sequence + 1, time.time(), engine.step, engine.counts["events"], progress.positions)
         started, self._may_read_ahead = time.perf_counter(), len(batch.events) >= BACKLOG_EVENTS
-        sink.commit(answers, Entry("tick" if ticks else "process", mark, batch.events))
+        sink.commit(answers, Entry("tick" if ticks else "process", mark, list(taken), renewal=renewal))
 
         # 4. Only now has any of it happened.
         seconds = time.perf_counter() - started
@@ -95,6 +101,10 @@ class Worker:
         latencies = time.time() - stamps[stamps >= 0] / 1000
         self._status.committed(engine, seconds=seconds, drift=output.drift, reject_codes=codes, latencies=latencies)
         log_alarms(self._name, output.drift)
+        for fault in output.faults:
+            self._status.failed("internal")
+            message, _, trace = fault.partition("\n")
+            log.error("%s", message, extra={"model": self._name} | ({"traceback": trace} if trace else {}))
         for gap in progress.gaps:
             self._status.failed("gap")
             log.error("input is missing", extra={"model": self._name, **gap._asdict()})

@@ -1,7 +1,8 @@
 """From a record's fields to an event or a label message. Files and topics both end here."""
 
 from driftchain.streams.cells import is_no_label
-from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, Cell, Event, Label
+from driftchain.streams.event import LABEL, Cell, Event, Label
+from driftchain.streams.kinds import kind_by_shape
 from driftchain.streams.refusals import MAX_NAME_LENGTH, Refused
 from driftchain.streams.times import read_time
 from driftchain.streams.topics import TopicConfig
@@ -24,7 +25,7 @@ class Assembler:
         time: Label | None,
         label: Label | None,
         features: dict[str, Cell],
-        surely_event: bool,
+        set_apart: bool,
         has_label_field: bool,
     ) -> Event:
         """The caller fills in an id of `NO_ID` and a time of None, whose defaults depend on where the record was."""
@@ -44,14 +45,9 @@ class Assembler:
                 raise _too_long("label")
             label = None if is_no_label(label) else label
 
-        kind = EVENT
-        if self._role == "labels":
-            kind = LABEL
-        elif not surely_event and self._role == "both" and id != NO_ID:
-            if label is not None:
-                kind = EVENT_OR_LABEL if features else LABEL
-            elif has_label_field and not features:
-                kind = LABEL
+        # A record with a label field and nothing else is a label message even where that field is empty.
+        has_label = label is not None or (has_label_field and not features)
+        kind = kind_by_shape(self._role, id != NO_ID, has_label, features, set_apart)
         if kind == LABEL and (id == NO_ID or label is None):
             raise Refused("missing_field", f"this label message has no {'id' if id == NO_ID else 'label'}")
         seconds = None if time is None else read_time(time, self.time_format)

@@ -69,6 +69,19 @@ class StepBuffer:
         for part in self._closed + self._open:
             part.streams[np.isin(part.streams, slots)] = -1
 
+    def holds_open(self, label: int) -> bool:
+        return any((part.labels == label).any() for part in self._open)
+
+    def renumber_classes(self, numbers: NDArray[np.int64]) -> None:
+        """The samples of a class whose new number is -1 are dropped."""
+
+        def renumbered(part: Samples) -> Samples:
+            labels = numbers[part.labels]
+            return Samples(part.cells[labels >= 0], part.streams[labels >= 0], labels[labels >= 0])
+
+        self._open, self._closed = list(map(renumbered, self._open)), list(map(renumbered, self._closed))
+        self._closed_rows = sum(len(step.labels) for step in self._closed)
+
     def retire_columns(self, slots: NDArray[np.int64]) -> None:
         for part in self._closed + self._open:
             part.cells[:, slots[slots < part.cells.shape[1]]] = np.nan

@@ -13,7 +13,7 @@ Cell = float | str | None
 
 EVENT: Final = 0
 LABEL: Final = 1
-# A flat record with an id and a label. It is a label message if the model knows none of its columns.
+# A record with an id, a label and other fields. `kinds` tells which it is by what came before it.
 EVENT_OR_LABEL: Final = 2
 
 
@@ -27,6 +27,7 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     label: Label | None = None
     kind: int = EVENT
     names_stream: bool = True  # false where `stream` is only the default, so that a label joins on its id alone
+    states_time: bool = True  # false where `time` is only the record's timestamp
 
 
 class Refusal(msgspec.Struct):
@@ -41,7 +42,6 @@ class Predictions:
     """The answers to a batch of events, one row each, in input order."""
 
     positions: NDArray[np.int64]  # where each answered event stands in the batch
-    probabilities: NDArray[np.float64]  # rows by classes
-    known: NDArray[np.int64]  # how many of `classes` each row could know; 0 before any label
+    probabilities: NDArray[np.float64]  # rows by classes; 0 for a class that was unknown or had retired
     steps: NDArray[np.int64]
     classes: list[Label]  # in order of arrival, each in its first spelling

@@ -17,9 +17,10 @@ from typing import Final
 from driftchain.streams.assembly import NO_ID
 from driftchain.streams.documents import binary_format
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, Event, Refusal
+from driftchain.streams.event import Event, Refusal
+from driftchain.streams.kinds import Settler
 from driftchain.streams.layout import Layout
-from driftchain.streams.refusals import MAX_FIELDS, MAX_RECORD_BYTES, Refused
+from driftchain.streams.refusals import MAX_RECORD_BYTES, Refused
 from driftchain.streams.tables import Table
 from driftchain.streams.topics import TopicConfig
 from driftchain.streams.wire import Decoder
@@ -134,27 +135,21 @@ class EventFile:
     def _json_rows(self, lines: Iterator[tuple[int, str]]) -> Rows:
         decoder = Decoder(self._stream, self.config, all_layouts=self.all_layouts)
         self._layouts = lambda: list(decoder.layouts.values())
-        columns: set[str] = set()
         for number, line in lines:
             read = [] if line.isspace() else decoder.read(line.encode(errors="surrogateescape"))
             for event in read if isinstance(read, list) else (read,):
-                if isinstance(event, Event):
-                    # The engine would settle this by the columns it knows, but a delayed label leaves its record first.
-                    if event.kind == EVENT_OR_LABEL and columns and columns.isdisjoint(event.features):
-                        event.kind, event.features = LABEL, {}
-                    elif event.kind != LABEL:
-                        event.kind = EVENT
-                        if len(columns) < MAX_FIELDS:
-                            columns.update(event.features)
                 yield number, event
 
     def _number(self, rows: Rows) -> Iterator[Event]:
-        first_fault, any_event = None, False
+        first_fault, any_event, settler = None, False, Settler()
         for row, (line, event) in enumerate(rows):
             if type(event) is Event:
                 if event.id == NO_ID:
                     event.id = row
                 any_event = True
+                # The engine would settle its kind, but a delayed label leaves its record before that.
+                if (unclear := settler.settle(event)) and self._on_refusal:
+                    self._on_refusal(line, unclear)
                 yield event
             elif type(event) is Refusal:
                 fault = Refused("bad_row", f"line {line}: {event.reason}")

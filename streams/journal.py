@@ -7,6 +7,9 @@ import msgspec
 from driftchain.streams.event import Event
 from driftchain.streams.snapshots import Mark, unseal
 
+# A part of the engine that starts afresh, because its state made the engine fail.
+Renewal = Literal["monitor", "model"]
+
 
 class Entry(msgspec.Struct):
     # `replace`: the state was made new, imported or rolled back, so no replay leads past this entry.
@@ -14,6 +17,7 @@ class Entry(msgspec.Struct):
     mark: Mark
     events: list[Any] = []  # of Event, read back unchecked so that the engine sees exactly what it saw before
     config: dict[str, Any] = {}
+    renewal: Renewal | None = None  # before the events
 
 
 def read_entry(sealed: bytes) -> Entry:

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import repeat
+from itertools import compress, repeat
 from operator import attrgetter
 from typing import Annotated, Any, Final
 
@@ -56,12 +56,15 @@ def prediction_messages(events: Sequence[Event], predictions: Predictions) -> li
     names = list(map(class_name, predictions.classes))
     best: list[Label | None] = []
     probabilities: list[dict[str, float]] = []
-    # `known` changes only where a class first appears, so there are few runs.
-    cuts = np.flatnonzero(np.diff(predictions.known)) + 1
-    for rows, known in zip(np.split(predictions.probabilities, cuts), predictions.known[[0, *cuts]], strict=True):
-        rows = rows[:, :known]
-        best += map(predictions.classes.__getitem__, rows.argmax(axis=1).tolist()) if known else [None] * len(rows)
-        probabilities += map(dict, map(zip, repeat(names), rows.round(9).tolist()))
+    # The classes with a probability change only where one appears or retires, so there are few runs.
+    listed = predictions.probabilities > 0
+    cuts = np.flatnonzero((listed[1:] != listed[:-1]).any(axis=1)) + 1
+    for rows, known in zip(np.split(predictions.probabilities, cuts), listed[[0, *cuts]], strict=True):
+        best += (
+            map(predictions.classes.__getitem__, rows.argmax(axis=1).tolist()) if known.any() else [None] * len(rows)
+        )
+        keys = list(compress(names, known))
+        probabilities += map(dict, map(zip, repeat(keys), rows[:, known].round(9).tolist()))
     seconds = list(map(attrgetter("time"), answered))
     distinct = set(seconds) - {None}
     times = dict(zip(distinct, map(datetime.fromtimestamp, distinct, repeat(UTC)), strict=True))

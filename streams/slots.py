@@ -27,6 +27,10 @@ class Slots:
     def __contains__(self, name: str) -> bool:
         return name in self._slot_of
 
+    @property
+    def is_crowded(self) -> bool:
+        return len(self) >= 0.9 * self.limit
+
     def take(self, name: str) -> int:
         """The name's slot, new if need be; -1 if all are taken."""
         if name not in self._slot_of and len(self) < self.limit:
@@ -42,7 +46,7 @@ class Slots:
 
     def retire_under_pressure(self, unseen_since: int) -> NDArray[np.int64]:
         """Once nine tenths are taken, free up to a quarter: the longest quiet of those unseen since that time."""
-        if len(self) < 0.9 * self.limit:
+        if not self.is_crowded:
             return np.zeros(0, np.int64)
         taken = np.array(sorted(self._slot_of.values()), np.int64)
         quiet = taken[self._seen[taken] < unseen_since]

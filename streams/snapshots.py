@@ -15,7 +15,7 @@ import numpy as np
 from driftchain.streams.errors import UserError
 from driftchain.streams.records import Positions
 
-FORMAT = 1
+FORMAT = 2
 _MAGIC = b"driftchain"
 _CHECKSUM, _VERSION, _LENGTH = struct.Struct(">I"), struct.Struct(">H"), struct.Struct(">Q")
 _ARRAY = 1

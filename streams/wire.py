@@ -52,14 +52,14 @@ class Decoder:
             if read.id == NO_ID:
                 read.id = f"{self._topic}:{partition}:{offset}"
             if read.time is None:
-                read.time = _record_time(timestamp_ms)
+                read.time, read.states_time = _record_time(timestamp_ms), False
         elif type(read) is list:
             for element, event in enumerate(read):
                 if type(event) is Event:
                     if event.id == NO_ID:
                         event.id = f"{self._topic}:{partition}:{offset}:{element}"
                     if event.time is None:
-                        event.time = _record_time(timestamp_ms)
+                        event.time, event.states_time = _record_time(timestamp_ms), False
         return read
 
     def read(self, value: bytes | None, key: bytes | None = None) -> Event | Refusal | list[Event | Refusal]:
@@ -163,8 +163,8 @@ class Decoder:
         if self._stream_key:
             stream = _read_key(key, self._stream_key)
 
-        surely_event = layout.has_features_object
-        if surely_event:
+        set_apart = layout.has_features_object
+        if set_apart:
             features = dict(zip(layout.features.values(), map(fields.get, layout.features), strict=True))
         elif layout.holder is None:
             features = fields
@@ -172,7 +172,7 @@ class Decoder:
                 del features[name]
         elif fields[layout.holder] in (None, ""):
             # An empty object, which `flatten` leaves as "", makes an event. Serializers write null in a label message.
-            features, surely_event = {}, fields[layout.holder] is not None
+            features, set_apart = {}, fields[layout.holder] is not None
         else:
             raise Refused("bad_field", f"{excerpt(layout.holder)} must be an object")
         if features:
@@ -180,7 +180,7 @@ class Decoder:
                 features[name] = read_category(features[name])
             self._clean(features)
 
-        event = self._assemble(id, stream, time, label, features, surely_event, layout.roles["label"] is not None)
+        event = self._assemble(id, stream, time, label, features, set_apart, layout.roles["label"] is not None)
         for role in layout.absent:
             if role == "id" or (role != "label" and event.kind == EVENT):
                 path = excerpt(self._config.path(role))

@@ -85,6 +85,8 @@ def _backtest(source: Source, model: ModelConfig, label_delay: str | None, outpu
                 scorecard.add(scored)
             for position, refusal in output.refusals:
                 source.refuse(f"row {excerpt(batch[position].id)}", refusal)
+            for fault in output.faults:
+                print(f"warning: {fault}", file=sys.stderr)
             if is_delayed:
                 _check_none_lost(engine, own_labels.count)
             if predictions:

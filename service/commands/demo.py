@@ -122,7 +122,8 @@ def _serve(config: ModelConfig, source: PacedSource, page: Report, port: int, co
                 console.print(f"{when}  {message['kind']:<9}  {where}: {what}", style=style, soft_wrap=True)
 
     logging.getLogger("driftchain.drift").disabled = True  # they are printed above the table instead
-    engine, status, sink = Engine(config.engine, timer=time.perf_counter), ModelStatus(_MODEL), CountingSink(show)
+    engine, status = Engine(config.engine, timer=time.perf_counter), ModelStatus(_MODEL)
+    sink = CountingSink(engine, show)
     page.watch(engine)
     status.restored(engine, 0.0)
     worker = Worker(_MODEL, config, engine, status, source, sink)

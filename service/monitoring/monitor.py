@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import to_builtins
 
-from driftchain.models.arrays import Floats, Ints, State
+from driftchain.models.arrays import Floats, Ints, Mask, State
 from driftchain.service.monitoring.divergence import Divergence
 from driftchain.service.monitoring.effect_change import EffectChange
 from driftchain.service.monitoring.episodes import Episodes, Message
@@ -18,9 +18,9 @@ from driftchain.streams.times import write_time
 class Monitor:
     """How `see_events` and `see_labels` interleave depends on batching, so only `close_step` uses the data of both."""
 
-    def __init__(self, names: Names, state: State | None = None) -> None:
+    def __init__(self, names: Names, state: State | None = None, first_step: int = 0) -> None:
         saved = state or {}
-        self._names = names
+        self._names, self._first_step = names, first_step
         self._quality = StepQuality(saved.get("quality"))
         self._episodes = Episodes(names, saved.get("episodes"))
         self._shift = FeatureShift(names, saved.get("shift"))
@@ -32,7 +32,7 @@ class Monitor:
 
     @property
     def open_step(self) -> int:
-        return self.latest_step["step"] + 1 if self.latest_step else 0
+        return self.latest_step["step"] + 1 if self.latest_step else self._first_step
 
     @property
     def feature_shift(self) -> list[Message]:
@@ -73,6 +73,9 @@ class Monitor:
     def retire_streams(self, slots: Ints) -> None:
         self._episodes.retire(slots)
         self._divergence.retire(slots)
+
+    def keep_classes(self, kept: Mask) -> None:
+        self._quality.keep_classes(kept)
 
     def retire_columns(self, slots: Ints) -> None:
         self._shift.retire(slots)

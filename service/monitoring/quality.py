@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, State, grown
+from driftchain.models.arrays import Floats, Ints, Mask, State, grown, only_kept
 from driftchain.models.compiled import compiled
 from driftchain.service.observations import Scored
 from driftchain.streams.event import Label
@@ -59,6 +59,9 @@ class StepQuality:
             "baselines": {"majority": majority, "repeat_last": repeat_last},
             "class_balance": {class_name(classes[label]): round(share, 4) for label, share in shares},
         }
+
+    def keep_classes(self, kept: Mask) -> None:
+        self._hits, self._class_counts = only_kept(self._hits, kept), only_kept(self._class_counts, kept)
 
     def state(self) -> State:
         return {"hits": self._hits, "gaps": self._gaps, "losses": self._losses, "class_counts": self._class_counts}

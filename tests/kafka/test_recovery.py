@@ -18,6 +18,7 @@ from driftchain.streams.kafka.producer import Transactions
 from driftchain.streams.kafka.state_log import StateLog
 from tests.kafka.by_hand import Run, assert_same_as_unbroken, delete_topic, rewrite_state
 from tests.real_parts import wait_for
+from tests.service.drifting import POISON, fail_on_poison
 
 
 class Crash(Exception):
@@ -229,6 +230,29 @@ def test_any_changed_setting_carries_on_or_names_itself_and_harms_nothing(stored
             with run:
                 run.feed(traffic.take(100))
     audit(stored, traffic)
+
+
+def test_a_record_that_makes_the_engine_fail_is_rejected_and_left_out_of_the_journal(
+    deployment, traffic, monkeypatch, caplog
+):
+    fail_on_poison(monkeypatch)
+    with Run(deployment) as run:
+        run.feed(traffic.take(300))
+        run.feed([*traffic.take(50), {"id": "bad", "features": {"x": POISON}}, *traffic.take(50)])
+    assert (run.status.rejects["internal_error"], run.status.errors["internal"]) == (1, 1)
+    assert "ZeroDivisionError" in caplog.records[-1].traceback
+    assert [reject["offset"] for reject in deployment.read("rejected") if reject["code"] == "internal_error"] == [350]
+    traffic.broken += 1
+    audit(deployment, traffic)
+
+
+def test_a_journal_that_a_later_version_fails_on_does_not_stop_the_model(deployment, traffic, monkeypatch):
+    with Run(deployment) as run:
+        run.feed([*traffic.take(50), {"id": "bad", "features": {"x": POISON}}, *traffic.take(50)])
+    fail_on_poison(monkeypatch)
+    with Run(deployment) as run:
+        run.feed(traffic.take(50))
+    assert run.engine.counts["events"] == traffic.events
 
 
 def test_an_idle_tick_closes_the_step_once_and_is_replayed(deploy):

@@ -1,18 +1,31 @@
-"""State written by every released format still loads, serves and learns."""
+"""State written by every released format still loads, answers as it did, and learns."""
+
+import json
 
 import msgspec
 import pytest
 
-from driftchain.service.engine import STATE_FORMAT
+from driftchain.service.recovery import load_engine, save_engine
 from driftchain.streams.kafka.own_topics import create_own_topics
 from driftchain.streams.kafka.producer import write_all
-from scripts.state_fixture import EVENTS, FOLDER, UNLABELLED, events, truth
+from scripts import state_fixture as stored
+from scripts.state_fixture import EVENTS, FOLDER, PAYMENTS, UNLABELLED, truth
 from tests.kafka.by_hand import Run
 
+pytestmark = pytest.mark.parametrize("released", ["format-1"])
 
-@pytest.mark.parametrize("version", range(1, STATE_FORMAT + 1))
-def test_a_stored_snapshot_and_journal_carry_on(deployment, version):
-    records = msgspec.msgpack.decode((FOLDER / f"format-{version}.msgpack").read_bytes())
+
+def expected(released):
+    return json.loads((FOLDER / f"{released}.json").read_text())
+
+
+def assert_close(served, then):
+    # Processors round differently.
+    assert served == [pytest.approx(probabilities, abs=1e-4) for probabilities in then]
+
+
+def test_a_stored_snapshot_and_journal_carry_on(deployment, released):
+    records = msgspec.msgpack.decode((FOLDER / f"{released}.msgpack").read_bytes())
     create_own_topics(deployment.cluster, "m")
     settings = deployment.settings.kafka
     write_all(settings, deployment.partitions(settings.topic("m", "state")), records)
@@ -21,9 +34,22 @@ def test_a_stored_snapshot_and_journal_carry_on(deployment, version):
         assert run.checkpoints.mark.positions["past"].offsets == {0: 4}
         assert run.engine.counts["events"] == EVENTS
         assert run.engine.counts["labels_learned"] == EVENTS - len(UNLABELLED) + 1
-        unseen = events(range(EVENTS, EVENTS + 90))
+        unseen = stored.unlabelled(range(EVENTS, EVENTS + 90))
         run.feed({"id": e.id, "stream": e.stream, "time": e.time, "features": e.features} for e in unseen)
-        run.feed({"id": number, "label": truth(number)} for number in UNLABELLED)
+        run.feed({"id": number, "label": truth(number), "source": "review"} for number in UNLABELLED)
         assert run.engine.counts["labels_learned"] == EVENTS
-    # Chance is a third.
-    assert sum(answer["prediction"] == truth(answer["id"]) for answer in deployment.read()) > 0.6 * len(unseen)
+    assert_close([answer["probabilities"] for answer in deployment.read()], expected(released)["topic"])
+
+
+def test_an_export_keeps_its_model_its_waiting_events_and_their_labels(released):
+    engine = load_engine(save_engine(load_engine((FOLDER / f"{released}.export").read_bytes())[0]))[0]
+    then = expected(released)
+    assert_close(stored.probabilities(engine, stored.last_payments()), then["export"])
+    assert then["counts"].items() <= engine.counts.items() and then["gauges"].items() <= engine.gauges().items()
+
+    repeated = [event for event in stored.payments(range(PAYMENTS - 60, PAYMENTS)) if event.features]
+    engine.process([*repeated, *stored.payments(range(PAYMENTS, PAYMENTS + 300))])
+    frauds = engine.counts["labels_learned"] - engine.counts["labels_assumed"]
+    ended = range(engine.counts["labels_learned"] - len(stored.last_payments()))
+    assert len(ended) > PAYMENTS + 100
+    assert frauds == sum(n * 7 % 18 > 14 if n % 50 else n > 0 for n in ended)

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from driftchain.models.learner import Learner
 from driftchain.service.engine import Engine
 from driftchain.service.engine_config import EngineConfig
 from driftchain.streams.event import EVENT_OR_LABEL, LABEL, Event
 
 START = 1_700_002_800.0  # on the hour
+POISON = 666.0
 
 
 def event(id, label=None, stream="a", time=None, **features):
@@ -21,12 +23,24 @@ def engine(**settings):
     return Engine(EngineConfig(**settings))
 
 
+def fail_on_poison(monkeypatch):
+    """Plant a bug: a cell that holds POISON makes the engine raise, once it is half way through its batch."""
+    run = Learner.run
+
+    def run_or_fail(learner, turn):
+        run(learner, turn)
+        if (turn.cells[turn.rows] == POISON).any():
+            raise ZeroDivisionError
+
+    monkeypatch.setattr(Learner, "run", run_or_fail)
+
+
 def eventful_records(seed, count=5000):
     """A bit of everything: late classes, columns and streams, gaps, wrong times, and labels early, late and twice."""
     random, ordered = np.random.default_rng(seed), []
     for i in range(count):
-        x, colour = random.normal(size=4), str(random.choice(["red", "green", "blue"]))
-        features = {"a": x[0], "b": np.exp(x[1]), "twin of a": x[0] + 0.1 * x[2], "colour": colour}
+        x, colour = random.normal(size=4).tolist(), str(random.choice(["red", "green", "blue"]))
+        features = {"a": x[0], "b": float(np.exp(x[1])), "twin of a": x[0] + 0.1 * x[2], "colour": colour}
         if random.random() < 0.1:
             features["b"] = None
         if i > count // 3:
@@ -51,12 +65,15 @@ class Transcript:
         self.answers, self.probabilities, self.drift, self.refusals = [], [], [], []
 
     def feed(self, engine, records):
-        output = engine.process(records)
+        return self.note(records, engine.process(records))
+
+    def note(self, records, output):
         predictions = output.predictions
         for row, position in enumerate(predictions.positions):
-            known = predictions.known[row]
-            self.answers.append((records[position].id, predictions.classes[:known], predictions.steps[row]))
-            self.probabilities.append(predictions.probabilities[row, :known])
+            listed = zip(predictions.classes, predictions.probabilities[row], strict=True)
+            known = dict(sorted((str(label), probability) for label, probability in listed if probability))
+            self.answers.append((records[position].id, list(known), predictions.steps[row]))
+            self.probabilities.append(list(known.values()))
         self.drift += output.drift
         self.refusals += [(records[position].id, refusal.code) for position, refusal in output.refusals]
         return self

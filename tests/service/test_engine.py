@@ -6,8 +6,11 @@ import msgspec
 import numpy as np
 import pytest
 
+from driftchain.models.turn import TILES
+from driftchain.service import classes
 from driftchain.service.engine import Engine
 from driftchain.service.engine_config import EngineConfig
+from driftchain.service.migrations import STATE_FORMAT
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
 from driftchain.streams.snapshots import seal, unseal
@@ -51,6 +54,50 @@ def test_saving_and_restoring_at_any_point_changes_no_output(seed, settings):
     pieces.assert_same_as(Transcript().feed(engine(**settings), records))
 
 
+def troubled_records(seed):
+    """On top of the eventful ones: mistyped labels, repeats, wrong clocks, junk keys and a stream in another unit."""
+    random, records = np.random.default_rng(seed), []
+    for number, record in enumerate(eventful_records(seed, 9000)):
+        if record.label and (number == 50 or number in range(1500, 1520)):
+            record.label = f"typo {number % 3 if number > 1505 else number}"
+        if record.time:
+            record.time += 1e6 * (number % 3000 < 20)
+            record.features[f"id {random.integers(2000)}"] = 1.0
+            record.features["a"] *= 1000 if record.stream == "s0" and number > 4000 else 1
+        records += [record, records[-random.integers(1, 9)]] if number % 50 == 49 else [record]
+    return records
+
+
+@pytest.mark.parametrize(
+    "settings", [{"max_columns": 64}, {"label_wait": "5h", "unlabelled_as": "no", "max_columns": 24}]
+)
+def test_bad_records_change_neither_of_those(settings, monkeypatch):
+    monkeypatch.setattr(classes, "IDLE_PER_LABEL", 200)
+    records, model, pieces = troubled_records(0), engine(**settings), Transcript()
+    for number, batch in enumerate(cut(records, 0, 200)):
+        pieces.feed(model, batch)
+        model = restored(model) if number % 8 == 0 else model
+    whole_model = engine(**settings)
+    pieces.assert_same_as(Transcript().feed(whole_model, records))
+    assert model.counts == whole_model.counts
+    assert model.counts["classes_retired"] > 2 and model.counts["events_repeated"] > 100
+    assert model.state()["learner"]["units"]["slots"].size and not model.counts["learner_faults"]
+
+
+def test_a_new_stream_inherits_nothing_from_the_one_whose_slot_it_takes():
+    def events(numbers, streams):
+        return [Event(n, streams[n % len(streams)], None, {"x": float(n % 7)}, n % len(streams) == 0) for n in numbers]
+
+    model = engine(max_streams=3)
+    model.process(events(range(3000), ["always true", "a", "b"]))
+    model.process([e for e in events(range(3000, 25_000), ["gone", "a", "b"]) if not e.label])
+    assert model.counts["streams_retired"] == 1
+    # The second newcomer gets no slot, so it has nothing to inherit.
+    model.process([Event(name, name, None, {"x": 1.0}) for name in ("heir", "outsider")])
+    heir, outsider = model.state()["served"]["inputs"][:, 0, TILES]
+    assert heir == pytest.approx(outsider, abs=0.05)
+
+
 @pytest.mark.parametrize("change_from", [60, 700, 4000])
 def test_no_prediction_depends_on_a_label_not_yet_known(change_from):
     records = eventful_records(0, 3000)
@@ -76,7 +123,7 @@ def test_a_changed_config_carries_on():
 
 def test_a_newer_state_is_refused():
     with pytest.raises(UserError, match="newer driftchain"):
-        Engine(EngineConfig(), engine().state() | {"format": 2})
+        Engine(EngineConfig(), engine().state() | {"format": STATE_FORMAT + 1})
 
 
 def test_idle_streams_and_columns_make_way_for_new_ones():
@@ -127,5 +174,8 @@ def degenerate_records(seed):
 def test_degenerate_input_gives_sound_probabilities(seed):
     model = engine(step=[1, 33, 500][seed % 3], features="linear" if seed % 5 == 0 else "kernel")
     predictions = model.process(degenerate_records(seed)).predictions
+    assert not model.counts["learner_faults"]
     assert ((predictions.probabilities >= 0) & (predictions.probabilities < 1)).all()
-    np.testing.assert_allclose(predictions.probabilities[predictions.known > 1].sum(axis=1), 1)
+    np.testing.assert_allclose(
+        predictions.probabilities[(predictions.probabilities > 0).sum(axis=1) > 1].sum(axis=1), 1
+    )

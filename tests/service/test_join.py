@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from tests.service.drifting import START, engine, event, label
 
@@ -21,8 +22,41 @@ def test_a_second_label_is_counted_and_not_learned():
     assert model.counts["labels_duplicate"] == 2
 
 
-def test_a_reused_id_starts_a_new_event():
-    assert learned(engine(), [event(1), label(1, "a"), event(1), label(1, "b")]) == ["a", "b"]
+def test_an_id_that_returns_with_other_content_starts_a_new_event():
+    assert learned(engine(), [event(1), label(1, "a"), event(1, x=2.0), label(1, "b")]) == ["a", "b"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"label_wait": "1h", "unlabelled_as": "good"}])
+def test_a_repeat_is_answered_keeps_its_label_and_is_learned_once(settings):
+    model = engine(**settings)
+    waiting, labelled, silent = event(1, time=START, x=1, y="a"), event(2, "fraud", time=START), event(3, time=START)
+    respelled = replace(waiting, id="1", features={"y": "a", "z": None, "x": 1.0})
+    first = [waiting, waiting, label(1, "fraud"), respelled, labelled, labelled, silent]
+    later = [event(10 + n, time=START + 4000) for n in range(5)]
+    last = [event(20 + n, time=START + 8000) for n in range(9)]
+    classes = learned(model, [*first, *later, waiting, labelled, silent, *last])
+    assert classes == ["fraud"] * 2 + ["good"] * 6 * bool(settings)
+    assert (model.counts["events"], model.counts["events_repeated"]) == (23, 6)
+
+
+def test_a_retry_is_a_repeat_though_its_record_has_a_new_timestamp():
+    first, again = (replace(event(1, "a", time=START + n), states_time=False) for n in range(2))
+    assert learned(engine(), [first, again]) == ["a"]
+    assert learned(engine(), [event(1, "a", time=START), event(1, "a", time=START + 1)]) == ["a", "a"]
+
+
+def test_a_label_that_joins_nothing_makes_no_class():
+    model = engine()
+    model.process([event(1, "a"), label(1, "second"), label(2, "early")])
+    assert model.classes == ["a"]
+    assert learned(model, [event(2)]) == ["early"]
+
+
+def test_input_that_is_read_again_after_forgetting_is_learned_again():
+    model, records = engine(), [label(1, "a"), event(1), event(2, "b"), event(3), label(3, "a")]
+    assert learned(model, records) == ["a", "b", "a"]
+    model.forget_waiting()
+    assert learned(model, records) == ["a", "b", "a"]
 
 
 def test_an_id_in_two_streams_needs_the_stream_named():

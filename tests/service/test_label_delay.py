@@ -53,12 +53,17 @@ def test_a_lone_wrong_time_releases_no_label_early(row, wrong):
     assert row in known
 
 
+def test_a_repeated_row_is_passed_on_and_its_label_is_sent_once():
+    records = delay_labels(labelled([0.0]) * 2, "1s", EngineConfig())
+    assert [(record.kind == LABEL, record.label) for record in records] == [(False, None), (False, None), (True, 0)]
+
+
 @pytest.mark.parametrize(
     ("events", "delay", "limits", "words"),
     [
         (labelled([0.0]), "90d", {}, "--label-wait"),
         (labelled([0.0] * 11), "1s", {"max_waiting": 10}, "--max-waiting"),
-        (labelled([0.0]) * 2, "1s", {}, "the id '0' comes again"),
+        (labelled([0.0]) + labelled([0.5]), "1s", {}, "the id '0' comes again"),
         (labelled([None] * 9), "1d", {}, "--time"),
         (labelled([0.0]), "soon", {}, "not a length of time"),
     ],

@@ -42,7 +42,10 @@ def test_a_sent_file_decodes_to_the_events_that_backtest_reads(deployment, tmp_p
     decoded = [decoder.decode(r.value, r.key, r.partition, r.offset, r.timestamp) for r in deployment.records(topic)]
     events = decoded if per_record == 1 else [event for array in decoded for event in array]
     # A label message takes its record's timestamp, which the engine does not use.
-    events = [msgspec.structs.replace(event, time=None) if event.kind == LABEL else event for event in events]
+    events = [
+        msgspec.structs.replace(event, time=None, states_time=True) if event.kind == LABEL else event
+        for event in events
+    ]
     assert events == list(delay_labels(EventFile(file, TopicConfig(categories="zip")), "20m", EngineConfig()))
 
 

@@ -27,7 +27,7 @@ def test_the_documented_shape():
 
 
 def test_defaults_come_from_the_record():
-    assert decode({"x": 1}) == Event("t:2:17", "t", 5.0, {"x": 1}, names_stream=False)
+    assert decode({"x": 1}) == Event("t:2:17", "t", 5.0, {"x": 1}, names_stream=False, states_time=False)
     assert [event.id for event in decode([{"x": 1}, {"x": 2}])] == ["t:2:17:0", "t:2:17:1"]
     assert Decoder("t", TopicConfig()).decode(b"{}", None, 0, 0, -1).time is None
     assert decode([]) == []
@@ -146,15 +146,16 @@ def test_a_mapped_field_must_be_there():
 def test_roles():
     assert decode({"id": 1, "label": 0}, role="events").kind == EVENT
     chargeback = decode({"why": "x"}, b'{"p": {"id": 9}}', role="labels", id="$key.p.id", constant_label="fraud")
-    assert chargeback == Event(9, "t", 5.0, {}, "fraud", LABEL, names_stream=False)
-    assert decode({"id": 1, "label": 0}, role="labels", stream_name="north") == Event(1, "north", 5.0, {}, 0, LABEL)
+    assert chargeback == Event(9, "t", 5.0, {}, "fraud", LABEL, names_stream=False, states_time=False)
+    named = decode({"id": 1, "label": 0}, role="labels", stream_name="north")
+    assert named == Event(1, "north", 5.0, {}, 0, LABEL, states_time=False)
     assert "no id" in decode({"label": 0}, role="labels").reason
 
 
 def test_predictions_hold_only_the_classes_known_to_each():
     events = [Event("a", "s", MARCH, {}), Event(0, "s", None, {}, 1, LABEL), Event(7, '"', None, {})] * 2
     probabilities = np.array([[0, 0], [0.9, 0], [0.25, 0.75]])
-    predictions = Predictions(np.array([0, 2, 3]), probabilities, np.arange(3), np.array([0, 0, 4]), [True, "b"])
+    predictions = Predictions(np.array([0, 2, 3]), probabilities, np.array([0, 0, 4]), [True, "b"])
     first = {"id": "a", "stream": "s", "time": "2026-03-01T10:15:00Z"}
     assert list(map(json.loads, prediction_messages(events, predictions))) == [
         first | {"prediction": None, "probabilities": {}, "step": 0},
@@ -230,7 +231,7 @@ def test_an_event_that_is_written_reads_back_the_same(config):
             key, value = event_record(event, config)
             again = decoder.decode(value, key, 0, 0, 0)
             assert str(again.id) == str(event.id)
-            assert msgspec.structs.replace(again, id=event.id) == event
+            assert msgspec.structs.replace(again, id=event.id, states_time=event.states_time) == event
             checked += 1
     assert checked > 300
 

@@ -1,0 +1,122 @@
+"""A failure inside the engine stops no model."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from driftchain.models import chain, learner
+from driftchain.models.chain import Chain
+from driftchain.service import safeguard
+from driftchain.service.engine import Engine
+from driftchain.service.monitoring.divergence import Divergence
+from driftchain.service.safeguard import guarded
+from driftchain.streams.event import Event
+from driftchain.streams.snapshots import seal, unseal
+from tests.service.commands import as_json, sample_rows, write_csv
+from tests.service.drifting import POISON, Transcript, engine, eventful_records, fail_on_poison
+
+PARTS = {
+    "fast chain": lambda state: state["fast"]["means"],
+    "stream offsets": lambda state: state["offsets"]["means"],
+    "tiles": lambda state: state["tiles"]["table"],
+    "trees": lambda state: state["trees"]["table"],
+    "neighbours": lambda state: state["neighbours"]["points"],
+    "running means": lambda state: state["recent"]["means"],
+    "blend": lambda state: state["blend"]["hessian"],
+    "slow chain": lambda state: state["links"][0][0],
+}
+
+
+def sloped(numbers):
+    x = np.random.default_rng(numbers[0]).normal(size=(len(numbers), 2)).tolist()
+    return [Event(n, f"s{n % 3}", None, {"a": a, "b": b}, int(a > b)) for n, (a, b) in zip(numbers, x, strict=True)]
+
+
+def accuracy(output):
+    return np.concatenate([part.probabilities.argmax(axis=1) == part.labels for part in output.scored]).mean()
+
+
+@pytest.fixture
+def model():
+    trained = engine(step=100)
+    trained.process(sloped(range(2100)))
+    return trained
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_learner_whose_numbers_are_not_finite_is_reset_alone(model, part):
+    PARTS[part](model.state()["learner"])[:] = np.nan
+    model = Engine(model.config, unseal(seal(model.state()), dict))
+    output = model.process(sloped(range(2100, 3100)))
+    assert output.faults == [f"reset the {part}, whose numbers were not finite"]
+    assert np.isfinite(output.predictions.probabilities).all() and accuracy(output) > 0.96
+    assert all(np.isfinite(find(model.state()["learner"])).all() for find in PARTS.values())
+    assert model.counts["learner_faults"] == 1
+
+
+@pytest.mark.parametrize(("owner", "name"), [(Chain, "add_step"), (learner, "fit_feature_map")])
+def test_a_solver_that_raises_costs_no_record(model, monkeypatch, owner, name):
+    def fail(*_):
+        raise np.linalg.LinAlgError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, fail)
+        output = model.process(sloped(range(2100, 4500)))
+    assert "LinAlgError" in output.faults[0] and accuracy(output) > 0.95
+    assert accuracy(output := model.process(sloped(range(4500, 5500)))) > 0.96 and not output.faults
+
+
+def test_a_solve_that_stops_short_is_counted(model, monkeypatch):
+    assert model.counts["solves_unconverged"] == 0
+    solve = chain.core_set_loop
+    monkeypatch.setattr(chain, "core_set_loop", lambda *problem, tol: solve(*problem, tol=0, max_rounds=1))
+    model.process([replace(event, label=1 - event.label) for event in sloped(range(2100, 2400))])
+    assert model.counts["solves_unconverged"] == 3
+
+
+@pytest.mark.parametrize("places", [[0], [400, 401, 1199], range(300, 330)], ids=["first", "a few", "a burst"])
+def test_a_record_that_fails_is_rejected_and_changes_nothing(monkeypatch, places):
+    monkeypatch.setattr(safeguard, "FAILURES_TO_GO_BACK_FOR", 5)
+    fail_on_poison(monkeypatch)
+    sound = eventful_records(0, 800)[:1200]
+    records = list(sound)
+    for place in places:
+        records.insert(place, Event(f"bad {place}", "s0", None, {"a": POISON}, "yes"))
+    model, served = engine(), Transcript()
+    process = guarded(model)
+    for start in range(0, len(records), 250):
+        served.note(batch := records[start : start + 250], process(batch))
+    assert served.refusals == [(f"bad {place}", "internal_error") for place in places]
+    served.refusals = []
+    served.assert_same_as(Transcript().feed(engine(), sound))
+
+
+def test_a_monitor_that_fails_at_every_step_starts_afresh_and_the_model_stays(model, monkeypatch):
+    see, broken = Divergence.see, model.state()["monitor"]["divergence"]["streams"]
+    broken[:] = -5
+
+    def fail_if_broken(divergence, step):
+        assert (divergence.state()["streams"] >= 0).all()
+        return see(divergence, step)
+
+    monkeypatch.setattr(Divergence, "see", fail_if_broken)
+    output = guarded(model)(sloped(range(2100, 2600)))
+    assert not output.refusals and accuracy(output) > 0.96
+    assert [message["step"] for message in output.drift if message["kind"] == "step"] == list(range(21, 26))
+    assert "so the monitor starts afresh" in output.faults[0]
+
+
+def test_a_state_on_which_every_record_fails_gives_way_to_a_new_model(model):
+    state = model.state()
+    state["learner"]["offsets"] = {"means": np.zeros(3), "certainties": np.zeros(3)}
+    output = guarded(broken := Engine(model.config, state))(sloped(range(2100, 2600)))
+    assert not output.refusals and len(output.predictions.positions) == 500
+    assert "so the model starts afresh" in output.faults[0] and broken.step == 26
+
+
+def test_backtest_rejects_the_row_and_goes_on(tmp_path, monkeypatch):
+    fail_on_poison(monkeypatch)
+    rows = sample_rows(600)
+    rows[400]["x"] = POISON
+    summary = as_json("backtest", write_csv(tmp_path / "rows.csv", rows), "--report", tmp_path / "report.html")
+    assert (summary["events"], summary["scored"], summary["rejected"]) == (599, 599, 1)
