@@ -1,13 +1,11 @@
 """From a record's fields to an event or a label message. Files and topics both end here."""
 
 from driftchain.streams.cells import is_no_label
-from driftchain.streams.event import LABEL, Cell, Event, Label
+from driftchain.streams.event import LABEL, NO_ID, Cell, Event, Label
 from driftchain.streams.kinds import kind_by_shape
 from driftchain.streams.refusals import MAX_NAME_LENGTH, Refused
 from driftchain.streams.times import read_time
 from driftchain.streams.topics import TopicConfig
-
-NO_ID = ""
 
 
 class Assembler:

@@ -11,6 +11,8 @@ Label = bool | int | float | str
 # A number, a text category or a missing value. Text that spells a number or a missing value is converted on reading.
 Cell = float | str | None
 
+NO_ID: Final = ""
+
 EVENT: Final = 0
 LABEL: Final = 1
 # A record with an id, a label and other fields. `kinds` tells which it is by what came before it.

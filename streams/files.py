@@ -14,10 +14,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Final
 
-from driftchain.streams.assembly import NO_ID
 from driftchain.streams.documents import binary_format
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import Event, Refusal
+from driftchain.streams.event import NO_ID, Event, Refusal
 from driftchain.streams.kinds import Settler
 from driftchain.streams.layout import Layout
 from driftchain.streams.refusals import MAX_RECORD_BYTES, Refused
@@ -144,12 +143,12 @@ class EventFile:
         first_fault, any_event, settler = None, False, Settler()
         for row, (line, event) in enumerate(rows):
             if type(event) is Event:
-                if event.id == NO_ID:
-                    event.id = row
                 any_event = True
                 # The engine would settle its kind, but a delayed label leaves its record before that.
                 if (unclear := settler.settle(event)) and self._on_refusal:
                     self._on_refusal(line, unclear)
+                if event.id == NO_ID:
+                    event.id = row
                 yield event
             elif type(event) is Refusal:
                 fault = Refused("bad_row", f"line {line}: {event.reason}")

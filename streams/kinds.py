@@ -7,7 +7,7 @@ decides. In doubt it is answered or rejected, never passed over.
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, Literal
 
-from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, Cell, Event, Refusal
+from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, NO_ID, Cell, Event, Refusal
 from driftchain.streams.refusals import excerpt
 
 # Each set of names starts afresh past this size. The next records fill it again.
@@ -123,7 +123,7 @@ class Settler:
     def settle(self, record: Event) -> Refusal | None:
         """Make it an `EVENT` or a `LABEL`. One that stays unclear becomes a label, and its reject is returned."""
         kind = self._kinds.tell(record, self._match)
-        if kind == EVENT:
+        if kind == EVENT and record.id != NO_ID:
             if len(self._matches) > _MAX_IDS:
                 self._matches.clear()
             id = str(record.id)

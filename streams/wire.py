@@ -8,11 +8,11 @@ from typing import Any, Final
 from msgspec import UNSET
 from msgspec.structs import astuple
 
-from driftchain.streams.assembly import NO_ID, Assembler
+from driftchain.streams.assembly import Assembler
 from driftchain.streams.cells import TextCells, read_category
 from driftchain.streams.documents import Fields, flatten, parse_json
 from driftchain.streams.envelopes import decode_envelopes, decode_flat, familiar_envelopes, familiar_rows
-from driftchain.streams.event import EVENT, Cell, Event, Refusal
+from driftchain.streams.event import EVENT, NO_ID, Cell, Event, Refusal
 from driftchain.streams.layout import Layout, check_names, fold_name
 from driftchain.streams.refusals import MAX_ELEMENTS, MAX_NAME_LENGTH, MAX_RECORD_BYTES, Refused, excerpt
 from driftchain.streams.topics import KEY, ROLES, TopicConfig, is_key

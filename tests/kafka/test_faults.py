@@ -26,6 +26,7 @@ def test_six_models_keep_an_owner_as_three_replicas_come_and_go(broker):
     assert len(seconds["SIGKILL"]) == len(seconds["SIGTERM"]) == 1
 
 
+@pytest.mark.slow
 def test_the_audit_notices_a_repeated_event(deployment):
     traffic = Traffic()
     records = traffic.take(100)
@@ -35,6 +36,7 @@ def test_the_audit_notices_a_repeated_event(deployment):
         audit(deployment, traffic)
 
 
+@pytest.mark.slow
 def test_the_independent_audit_notices_a_lost_answer(deployment):
     program("kcat")
     traffic = Traffic()

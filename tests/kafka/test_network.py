@@ -112,6 +112,7 @@ def test_a_fenced_owner_cannot_take_a_new_epoch(deployment, relay):
     audit(deployment, traffic)
 
 
+@pytest.mark.slow
 def test_a_slow_join_finishes(deployment, relay):
     def slowly(request):
         time.sleep({"SyncGroup": 0.6, "Metadata": 0.1}.get(request.kind, 0))
@@ -123,6 +124,7 @@ def test_a_slow_join_finishes(deployment, relay):
 
 
 @pytest.mark.parametrize("kind", ["JoinGroup", "SyncGroup", "Heartbeat"])
+@pytest.mark.slow
 def test_a_group_that_falls_silent_is_named_and_joined_again(deployment, relay, kind, monkeypatch, caplog):
     monkeypatch.setattr(ownership, "PATIENCE_SECONDS", 2)
     network_faults.lose(relay, kind, 1)
@@ -177,6 +179,7 @@ def test_healthz_fails_while_a_client_is_past_its_deadlines(deployment, monkeypa
 
 
 @pytest.mark.parametrize("kind", ["CreateTopics", "OffsetFetch", "DescribeGroups", "ListOffsets", "EndTxn"])
+@pytest.mark.slow
 def test_a_state_command_outlasts_a_reset_connection(deployment, relay, tmp_path, kind):
     (tmp_path / "m.state").write_bytes(state.save_engine(state.new_engine(deployment.settings.models["m"].engine)))
     struck = network_faults.reset(relay, kind, 1)

@@ -180,6 +180,7 @@ def without_an_entry(messages):
         (lambda messages: [], "has run before, but its state topic is empty"),
     ],
 )
+@pytest.mark.slow
 def test_state_beyond_repair_stops_the_model_and_names_the_way_out(stored, admin, change, words):
     rewrite_state(admin, stored, change)
     with pytest.raises(UserError, match=f"{words}.*driftchain state rollback"):
@@ -217,6 +218,7 @@ def test_the_journal_replays_under_its_own_config_before_a_changed_one_applies(s
     audit(stored, traffic)
 
 
+@pytest.mark.slow
 def test_any_changed_setting_carries_on_or_names_itself_and_harms_nothing(stored, traffic):
     changes = {"features": "linear", "max_columns": 1, "max_streams": 2, "max_classes": 2, "label_wait": "30d"}
     for name, value in changes.items():

@@ -23,6 +23,8 @@ PASSWORD, KEY_PASSWORD = "hunter2-sasl", "hunter2-key"
 OPERATIONS = Path(__file__).parents[2] / "docs" / "operations.md"
 LOGIN = "org.apache.kafka.common.security.{} required{};"
 
+pytestmark = pytest.mark.slow
+
 
 def certificates(folder):
     def make(name, *options):

@@ -62,6 +62,7 @@ def damage(admin, deployment):
     rewrite_state(admin, deployment, lambda messages: [(key, value[:-1]) for key, value in messages])
 
 
+@pytest.mark.slow
 def test_a_damaged_model_does_not_stop_the_others_and_alone_it_ends_the_process(deploy, admin):
     deployment, traffic = deploy({"m": {}, "sound": {}}), Traffic()
     damage(admin, deployment)
@@ -80,6 +81,7 @@ def test_a_damaged_model_does_not_stop_the_others_and_alone_it_ends_the_process(
     assert not any("traceback" in json.dumps(line).lower() for line in alone.lines)
 
 
+@pytest.mark.slow
 def test_replicas_with_different_models_share_one_group(deploy):
     deployment = deploy({"a": {}, "b": {}, "c": {}})
     for model in "abc":

@@ -156,6 +156,7 @@ def test_a_lost_state_topic_is_mended_by_a_rollback_without_repeating_input(depl
         state.reset(deployment.settings)
 
 
+@pytest.mark.slow
 def test_changes_are_refused_while_the_model_has_an_owner(deployment, tmp_path, capsys):
     traffic, replica = Traffic(), deployment.serve()
     deployment.send(traffic.take(500))

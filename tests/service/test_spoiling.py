@@ -1,6 +1,6 @@
-"""A few bad records must not spoil a model: accuracy stays within a point of a clean run's, and the rate within a fifth.
+"""A few bad records must not spoil a model: accuracy stays within a point of a clean run's.
 
-With `-s` each comparison prints its figures.
+The predicted rate stays within a fifth. With `-s` each comparison prints its figures.
 """
 
 import functools

@@ -68,6 +68,7 @@ done"""
 
 
 @pytest.mark.parametrize("loop", [None, TOPIC_BY_TOPIC], ids=["day by day", "topic by topic"])
+@pytest.mark.slow
 def test_payments_with_a_chargeback_topic(load_example, records, loop):
     deployment = load_example("payments", loop)
     found = json.loads(deployment.run("check", "--json", "--limit", 100_000))

@@ -231,6 +231,9 @@ def test_an_event_that_is_written_reads_back_the_same(config):
             key, value = event_record(event, config)
             again = decoder.decode(value, key, 0, 0, 0)
             assert str(again.id) == str(event.id)
+            if again.kind == EVENT_OR_LABEL:  # it has gained an id, and nulls alone could be a label message's
+                assert set(again.features.values()) == {None}
+                again.kind = EVENT
             assert msgspec.structs.replace(again, id=event.id, states_time=event.states_time) == event
             checked += 1
     assert checked > 300
