@@ -86,7 +86,8 @@ class StreamUnits:
         reach = np.maximum(LEAST_GAP, LEAST_SPREADS * _SPREAD_PER_MEDIAN * _medians(np.abs(levels - usual)))
         units._bounds = np.array([usual - reach, usual + reach])
 
-        before, watched = (grown(part, len(suspects), history.shape[1]) for part in (self._gaps, self._watched.copy()))
+        shape = len(suspects), history.shape[1]
+        before, watched = grown(self._gaps, *shape), grown(self._watched.copy(), *shape)
         gaps = before.copy()
         for number, slot in enumerate(suspects):
             rows = np.flatnonzero(streams == slot)
@@ -109,7 +110,7 @@ class StreamUnits:
                     history[rows[start:end], column] *= 10.0 ** (gap - _gap(own[start:end], common))
         units._slots, units._gaps, units._watched = np.array(suspects), gaps, watched
         units._doubts = np.zeros(gaps.shape, np.int64)
-        units._keep(watched.any(axis=1))
+        units._keep(np.count_nonzero(watched, axis=1) > 0)
         return units, np.abs(gaps - before).max(axis=0) > LEAST_GAP
 
     def retire_streams(self, slots: Ints) -> None:

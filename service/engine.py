@@ -160,8 +160,9 @@ class Engine:
         encoded = self._columns.encode([event.features for event in events], self._events, self._records // ROUND)
         numbers, self._events = range(self._events, self._events + len(events)), self._events + len(events)
         contents = fingerprint_events(events, encoded.fingerprints) if self._has_retries else numbers
-        times = np.array([record.time for record in records], np.float64)
-        clocks = self._clock.advance(np.where(is_event, times, np.nan))
+        times = np.full(len(records), np.nan)
+        times[is_event] = [event.time for event in events]
+        clocks = self._clock.advance(times)
         agenda = self._join.run(records, kinds, contents)
         rows, labels, positions = np.array([agenda.rows, agenda.labels, agenda.positions], np.int64)
         answered, clocks = positions[labels < 0], clocks[positions]

@@ -57,15 +57,15 @@ def _from_1(state: State) -> State:
 
 
 def _join_from_1(join: State, spellings: list[object], now: float) -> State:
-    def pairs(generation: State) -> bytes:
+    def with_contents(generation: State) -> bytes:
         streams_of = {id: [streams] if isinstance(streams, str) else streams for id, streams in generation.items()}
-        return msgspec.msgpack.encode({(id, name): UNKNOWN_CONTENT for id in streams_of for name in streams_of[id]})
+        return msgspec.msgpack.encode({id: dict.fromkeys(streams_of[id], UNKNOWN_CONTENT) for id in streams_of})
 
     early = [(key, (spellings[label], deadline)) for key, (label, deadline) in msgspec.msgpack.decode(join["early"])]
     times = [] if math.isnan(now) else [now]
     return join | {
         "early": msgspec.msgpack.encode(early),
-        "settled": {age: pairs(join["settled"][age]) for age in ("new", "old")},
+        "settled": join["settled"] | {age: with_contents(join["settled"][age]) for age in ("new", "old")},
         "assumed": None,
         "clock": {"usual": now, "times": times, "until_renewal": 0, "witnesses": 0, "lead": 0},
     }

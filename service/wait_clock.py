@@ -66,4 +66,4 @@ class WaitClock:
         # No longer than the wait's own traffic, or the median would lag by a whole wait.
         window = self._times[-max(waiting, SHORTEST_WINDOW) :]
         self.usual = statistics.median_low(window)
-        self._until_renewal = len(window) // 4
+        self._until_renewal = len(window) // 2

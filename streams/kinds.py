@@ -79,7 +79,8 @@ class Kinds:
                     # Until now nothing waited, so labels that came first were taken for events.
                     self._event_fields.clear()
                 _remember(self._late_streams, [record.stream])
-            _remember(self._event_fields, record.features)
+            if not self._event_fields.issuperset(record.features):
+                _remember(self._event_fields, record.features)
         if record.label is not None and kind in (EVENT, LABEL):
             self._has_seen_a_label = True
         return kind

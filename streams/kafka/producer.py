@@ -5,6 +5,7 @@ microseconds on each record. So this module hands it whole batches and waits on 
 """
 
 import functools
+import logging
 import queue
 import time
 from collections import defaultdict
@@ -21,6 +22,8 @@ from driftchain.streams.kafka.connection import REQUEST_SECONDS, connect, trying
 from driftchain.streams.kafka.record_batches import pack
 from driftchain.streams.kafka.settings import KafkaSettings
 from driftchain.streams.records import Message, Partition
+
+log = logging.getLogger(__name__)
 
 TRANSACTION_SECONDS = 30
 DELIVERY_SECONDS = 120
@@ -157,6 +160,7 @@ class Transactions(_Producer):
 
     def _take_next_epoch(self, deadline: float) -> None:
         """The request names the present epoch (KIP-360), so the broker refuses it if another owner has come since."""
+        log.warning("a request of %s got no reply and was sent again; taking a new epoch", self._name)
         self._epoch_is_spent = False
         with self._transaction._lock:
             if error := self._transaction.last_error:
