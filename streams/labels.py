@@ -1,6 +1,7 @@
 """The one rule for when two labels are the same class."""
 
 import math
+import unicodedata
 
 from driftchain.streams.event import Label
 
@@ -8,7 +9,8 @@ from driftchain.streams.event import Label
 def class_key(label: Label) -> str:
     """`1`, `1.0`, `"1"` and `true` share a key, and so do `"Spam"` and `" spam"`."""
     if isinstance(label, str):
-        text = label.strip().casefold()
+        # Accents and spaces can each be typed in several ways that look alike.
+        text = " ".join(unicodedata.normalize("NFC", label).split()).casefold()
         if text in ("true", "false"):
             return class_key(text == "true")
         for number in (int, float):

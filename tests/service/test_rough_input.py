@@ -107,6 +107,11 @@ def test_one_rule_for_labels():
     assert run.counts["labels_learned"] == 10
 
 
+def test_labels_that_look_alike_are_one_class():
+    run = Run([{"x": 1, "label": label} for label in ("d\xe9j\xe0 vu", "de\u0301ja\u0300\xa0vu", "d\xe9j\xe0  vu")])
+    assert len(run.engine.classes) == 1
+
+
 def test_a_new_label_on_every_row_is_rejected_past_the_limit():
     run = Run([row | {"label": f"c{place}"} for place, row in enumerate(ROWS[:100])])
     assert (len(run.answers), len(run.refusals)) == (64, 36)
