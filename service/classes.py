@@ -100,7 +100,7 @@ class Classes:
 
     def idle(self) -> Mask:
         """The classes that may retire. The two commonest never do, however rare the second is."""
-        idle = (self._counts > 0) & (self._total - self._seen_at > IDLE_PER_LABEL * self._counts)
+        idle = self._total - self._seen_at > IDLE_PER_LABEL * self._counts
         idle[sorted(self.modelled, key=lambda label: (self._counts[label], self._seen_at[label]))[-2:]] = False
         return idle
 

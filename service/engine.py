@@ -179,9 +179,7 @@ class Engine:
         scored, drift, start = [], [], 0
         for end, action, cause in [*self._scheduler.plan(lessons.labels, clocks), [len(rows), -1, -1]]:
             turn = slice(start, end)
-            if end > start and (
-                learned := self._take_turn(rows[turn], labels[turn], lessons.during(turn), clocks[turn])
-            ):
+            if learned := self._take_turn(rows[turn], labels[turn], lessons.during(turn), clocks[turn]):
                 scored.append(learned)
                 drift += self.monitor.see_labels(learned)
             start = end
@@ -286,6 +284,8 @@ class Engine:
         idle[self._join.held_classes()] = False
         for number, label in enumerate(self._classes.modelled):
             idle[label] = idle[label] and not self._buffer.holds_open(number)
+        if not idle.any():
+            return
         self.counts["classes_retired"] += int(np.count_nonzero(idle))
         still_modelled = ~idle[self._classes.modelled]
         for part in self._classes, self._join, self._served, self._baselines, self.monitor:

@@ -64,7 +64,7 @@ class Safeguard:
                 except Exception as error:
                     failed[position] = _refusal(error)
                 looks = self._suspects_state(step) and not renewal
-                if looks and (cure := self._cure(before, [*taken, event])):
+                if looks and (cure := self._cure(before, taken, event)):
                     processed = self._sift(events, before, cure)
                     processed.output.faults.append(f"the state kept the engine failing, so the {cure} starts afresh")
                     return processed
@@ -76,21 +76,27 @@ class Safeguard:
         return Processed(output, taken, renewal)
 
     def _suspects_state(self, step: int) -> bool:
-        """A state that is at fault lets no step close. A look costs two restores, so it is taken ever less often."""
+        """A state that is at fault lets no step close. A look costs a few restores, so it is taken ever less often."""
         self._failures = self._failures + 1 if step == self._failing_step else 1
         self._failing_step = step
         return self._failures.bit_count() == 1 and self._failures >= FAILURES_TO_SUSPECT_THE_STATE
 
-    def _cure(self, before: bytes, events: list[Event]) -> Renewal | None:
-        """The least that must start afresh for these events to pass."""
-        renewal: Renewal
-        for renewal in "monitor", "model":
-            try:
-                self._go_back(before, renewal, events)
-            except Exception:
-                continue
-            return renewal
+    def _cure(self, before: bytes, taken: list[Event], failing: Event) -> Renewal | None:
+        """The least that must start afresh for this record to pass, if its failure is the state's doing."""
+        if self._passes(before, "monitor", [*taken, failing]):
+            return "monitor"
+        # A new model passes over much that a trained one looks at. So it is given up only if an empty event fails too.
+        empty = Event("", "", failing.time, {}, failing.label)
+        if not self._passes(before, None, [*taken, empty]) and self._passes(before, "model", [*taken, failing]):
+            return "model"
         return None
+
+    def _passes(self, before: bytes, renewal: Renewal | None, events: list[Event]) -> bool:
+        try:
+            self._go_back(before, renewal, events)
+        except Exception:
+            return False
+        return True
 
     def _go_back(self, before: bytes, renewal: Renewal | None, events: list[Event]) -> None:
         self._engine.load(unseal(before, dict[str, Any]))

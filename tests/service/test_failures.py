@@ -114,6 +114,18 @@ def test_a_state_on_which_every_record_fails_gives_way_to_a_new_model(model):
     assert "so the model starts afresh" in output.faults[0] and broken.step == 26
 
 
+def test_records_that_only_a_trained_model_fails_on_do_not_cost_that_model(model, monkeypatch):
+    run = learner.Learner.run
+
+    def run_or_fail(trained, turn):
+        assert not (trained.classes and (turn.cells[turn.rows] == POISON).any())
+        run(trained, turn)
+
+    monkeypatch.setattr(learner.Learner, "run", run_or_fail)
+    output = guarded(model)([Event(n, "s0", None, {"a": POISON}) for n in range(10)] + sloped(range(2100, 2200)))
+    assert len(output.refusals) == 10 and accuracy(output) > 0.96
+
+
 def test_backtest_rejects_the_row_and_goes_on(tmp_path, monkeypatch):
     fail_on_poison(monkeypatch)
     rows = sample_rows(600)

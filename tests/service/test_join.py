@@ -52,6 +52,14 @@ def test_a_label_that_joins_nothing_makes_no_class():
     assert learned(model, [event(2)]) == ["early"]
 
 
+def test_a_class_whose_only_event_was_never_learned_retires():
+    model = engine(label_wait="1h", unlabelled_as="good", features="linear")
+    model.process([event("x", "junk", time=START)])
+    model.forget_waiting()
+    model.process([event(n, None if n % 9 else "fraud", time=START + n) for n in range(9000)])
+    assert sorted(model.classes) == ["fraud", "good"]
+
+
 def test_input_that_is_read_again_after_forgetting_is_learned_again():
     model, records = engine(), [label(1, "a"), event(1), event(2, "b"), event(3), label(3, "a")]
     assert learned(model, records) == ["a", "b", "a"]
