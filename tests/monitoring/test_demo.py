@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import signal
@@ -34,7 +35,9 @@ def test_the_fleet_demo_alarms_once_for_each_drift_that_hurts(tmp_path):
 
 def test_metrics_move_during_the_demo_and_an_interrupt_still_gives_the_summary(tmp_path):
     flags = ["--seconds", "600", "--metrics-port", "0"]
-    with subprocess.Popen([*DEMO, *flags], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
+    # A shell's background job ignores SIGINT, and its children would too.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*DEMO, *flags], cwd=tmp_path, stdout=subprocess.PIPE, text=True, preexec_fn=heed) as demo:
         try:
             address = next(line.split()[1] for line in demo.stdout if line.startswith("Metrics:"))
             wait_for(lambda: re.search(rb"\ndriftchain_events_total\S+ [1-9]", urlopen(address).read()))

@@ -1,6 +1,7 @@
 """Runs the command line in this process, which spares each test the imports."""
 
 import csv
+import inspect
 import json
 import random
 from datetime import UTC, datetime
@@ -9,10 +10,13 @@ from typer.testing import CliRunner
 
 from driftchain.service.cli import app
 
+# Before click 8.2, the runner mixes standard error into standard output unless told not to.
+APART = {"mix_stderr": False} if "mix_stderr" in inspect.signature(CliRunner).parameters else {}
+
 
 def driftchain(*arguments):
     """The finished run. A UserError is raised, not printed."""
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner(**APART).invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result
 

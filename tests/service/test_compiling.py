@@ -3,6 +3,11 @@ import subprocess
 import sys
 
 PROGRAM = """
+from numba.core.caching import CacheImpl
+
+# Root can write anywhere, so numba is left with its first place to try: NUMBA_CACHE_DIR.
+del CacheImpl._locator_classes[1:]
+
 import driftchain.service.engine
 from driftchain.models.turn import outputs_for
 from driftchain.service.commands.compiling import announce_compiling
@@ -13,9 +18,8 @@ print(outputs_for(5))
 
 
 def test_with_no_writable_cache_it_compiles_in_memory_and_says_how_to_keep_one(tmp_path):
-    # Root can write anywhere, so numba is left with one place to try, beneath a file.
     (tmp_path / "file").touch()
-    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": f"{tmp_path}/file/cache"}
+    nowhere = {"NUMBA_CACHE_DIR": f"{tmp_path}/file/cache"}
     run = subprocess.run([sys.executable, "-c", PROGRAM], env=os.environ | nowhere, capture_output=True, text=True)
     assert (run.returncode, run.stdout) == (0, "5\n"), run.stderr
     assert "set NUMBA_CACHE_DIR to a writable folder" in run.stderr

@@ -160,7 +160,10 @@ def test_the_page_has_a_file_that_loads(load):
 
 
 def test_help_imports_nothing_heavy():
-    code = "from driftchain.service.cli import main; main()"
-    run = subprocess.run([sys.executable, "-X", "importtime", "-c", code, "--help"], capture_output=True, text=True)
-    assert "backtest" in run.stdout
-    assert not re.findall(r"\| +(numpy|pydantic|kafka|rich|numba|river)$", run.stderr, re.MULTILINE)
+    def heavy_imports(code):
+        run = subprocess.run([sys.executable, "-X", "importtime", "-c", code, "--help"], capture_output=True, text=True)
+        return run.stdout, set(re.findall(r"\| +(numpy|pydantic|kafka|rich|numba|river)$", run.stderr, re.MULTILINE))
+
+    printed, imported = heavy_imports("from driftchain.service.cli import main; main()")
+    assert "backtest" in printed
+    assert imported == heavy_imports("import typer")[1]  # an old typer imports rich itself
