@@ -47,8 +47,12 @@ def beside_peers(folder, names):
 
 
 def with_inputs_left_out(data, variants):
-    """Log loss for each list of the blend's inputs left out. The learners run once, under one blend a variant."""
-    blends, cards, blend_run = [Blend.fresh() for _ in variants], [Scorecard() for _ in variants], Blend.run
+    """Log loss for each list of the blend's inputs left out. The learners run once, under one blend a variant.
+
+    The labels of a late class that come before the learners model it are not scored.
+    """
+    blends, cards = [Blend.fresh() for _ in variants], [Scorecard() for _ in variants]
+    blend_run, blend_change = Blend.run, Blend.change_classes
     served = [np.zeros((0, 0)) for _ in variants]
 
     def run_all(own, items):
@@ -59,11 +63,13 @@ def with_inputs_left_out(data, variants):
             inputs = items.inputs.copy()
             inputs[:, :, left_out] = 0
             blend_run(blend, items._replace(inputs=inputs, probabilities=served[index]))
-            learned = items.rows[items.labels >= 0]
-            answers = served[index][learned] * (items.known[learned, None] > 0)
-            cards[index].add_rows(answers, items.labels[items.labels >= 0])
+            cards[index].add_rows(served[index][items.rows[items.labels >= 0]], items.labels[items.labels >= 0])
 
-    with patch.object(Blend, "run", run_all):
+    def change_all(own, *change):
+        for blend in own, *blends:
+            blend_change(blend, *change)
+
+    with patch.multiple(Blend, run=run_all, change_classes=change_all):
         data.score(data.records())
     return [card.log_loss for card in cards]
 

@@ -11,7 +11,7 @@ import pytest
 
 from driftchain.service.scoring import Scorecard
 from driftchain.streams.errors import UserError
-from tests.service.commands import as_json, driftchain, json_lines, sample_rows, write_csv
+from tests.service.commands import APART, as_json, driftchain, json_lines, sample_rows, write_csv
 
 ROWS = sample_rows(900)
 FIGURES = ("events", "scored", "accuracy", "log_loss", "baselines")
@@ -91,6 +91,7 @@ def test_a_file_with_its_own_label_messages_is_scored(file, tmp_path):
     assert figures(tmp_path / "dump.jsonl") == figures(file, "--label-delay", "1")
 
 
+@pytest.mark.skipif(bool(APART), reason="this click's runner does not flush standard error")
 def test_bad_rows_are_counted_and_shown(file):
     file.write_text(file.read_text() + "s0,noon,1,0,0,a\n")
     result = driftchain("backtest", file, "--json")
