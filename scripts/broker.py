@@ -19,6 +19,7 @@ KAFKA_VERSION = "4.3.1"
 CLUSTER_ID = "ZHJpZnRjaGFpbi1sb2NhbA"
 # The quick compiler and the serial collector start sooner and leave the cores to the service.
 JAVA = ("java", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+ZOOKEEPER_SESSION_SECONDS = 6
 STARTED = re.compile(rb"Kafka Server started|KafkaServer id=\d+\] started")
 POM = """<project>
   <modelVersion>4.0.0</modelVersion>
@@ -125,7 +126,7 @@ class Broker:
             # After a kill, the broker must outwait its own old lease before it can register again.
             "broker.session.timeout.ms": 4000,
             "broker.heartbeat.interval.ms": 500,
-            "zookeeper.session.timeout.ms": 6000,
+            "zookeeper.session.timeout.ms": ZOOKEEPER_SESSION_SECONDS * 1000,
             "log.cleaner.backoff.ms": 500,
             **(properties or {}),
         }
@@ -136,6 +137,8 @@ class Broker:
         """Return once the broker takes requests."""
         if self._needs_zookeeper:
             self._zookeeper = self._zookeeper or self._start_zookeeper()
+            if self._process and self._process.returncode == -signal.SIGKILL:
+                time.sleep(ZOOKEEPER_SESSION_SECONDS + 1)  # until then ZooKeeper holds the dead broker's id
         elif not (self.folder / "data").exists():
             users = [f"--add-scram={user}" for user in self._scram_users]
             tool = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", str(self._config), *users]

@@ -37,6 +37,8 @@ def configure_logging(level: str = "info", style: Literal["auto", "json", "text"
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     # The client logs every retry of a connection; the worker says once what it is waiting for.
     logging.getLogger("kafka").setLevel(logging.INFO if level.lower() == "debug" else logging.CRITICAL)
+    # At debug, the compiler would write megabytes of its own workings, tracebacks among them.
+    logging.getLogger("numba").setLevel(logging.WARNING)
 
 
 class Complaints:

@@ -213,8 +213,9 @@ def run_faults(brokers: list[Broker], seed: int, faults: list[str]) -> dict[str,
             assert difference <= 1e-6, f"probabilities differ from the unbroken run's by {difference}"
             alarms = [[(m["kind"], m["step"]) for m in run.read("drift")] for run in (broken, unbroken)]
             assert alarms[0] == alarms[1], "the drift messages differ from the unbroken run's"
-        internal = [line for process in broken.processes for line in process.lines if "traceback" in line]
-        assert not [line for line in internal if not line["logger"].startswith("kafka")], internal
+        traced = [line for process in broken.processes for line in process.lines if "traceback" in line]
+        internal = [line for line in traced if not line["logger"].startswith("kafka")]
+        assert not internal, internal[0]
     seconds = {"longest_silence": round(silence.longest, 1), "longest_pause": round(storm.longest_pause, 1)}
     assert max(seconds.values()) <= LONGEST_SILENCE_SECONDS, seconds
     traffic = storm.traffic
