@@ -4,7 +4,7 @@ import heapq
 import statistics
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, repeat
+from itertools import islice
 from typing import Final
 
 from msgspec.structs import replace
@@ -15,7 +15,9 @@ from driftchain.streams.event import LABEL, Event
 from driftchain.streams.refusals import excerpt
 from driftchain.streams.spans import parse_span
 
-_LOOK_AHEAD: Final = 5
+# How many of the coming rows a time is weighed against.
+_NEAR: Final = 5
+_FAR: Final = 2047
 
 
 def parse_delay(delay: str | int | None) -> tuple[int | None, float | None]:
@@ -80,23 +82,33 @@ def _count_events(events: Iterable[Event]) -> Iterator[tuple[int, Event]]:
 
 
 def _with_sound_times(events: Iterable[Event], delay: float) -> Iterator[tuple[Event, float]]:
-    """Each event with its time, or with its neighbours' where it has none or a lone one far ahead.
+    """Each event with its time, or with its neighbours' where it has none or one that is far ahead of theirs.
 
-    A single row dated next year would otherwise release every held label early.
+    A few rows dated next year would otherwise release every held label early.
     """
-    window: deque[Event | None] = deque()
+    source, window = iter(events), deque[Event]()
+
+    def coming_times(rows: int) -> list[float]:
+        window.extend(islice(source, max(rows - len(window), 0)))
+        return [e.time for e in islice(window, rows) if e.time is not None and e.kind != LABEL]
+
+    def is_ahead(time: float, rows: int) -> bool:
+        return len(coming := coming_times(rows)) > 2 and time > statistics.median_low(coming) + delay
+
     last: float | None = None
-    for newest in chain(events, repeat(None, _LOOK_AHEAD)):
-        window.append(newest)
-        if len(window) <= _LOOK_AHEAD or (event := window.popleft()) is None:
-            continue
+    longest_gap = delay
+    while (event := window.popleft() if window else next(source, None)) is not None:
         if event.kind != LABEL:
             time = event.time
-            if time is None or last is None or time > last + delay:
-                coming = [e.time for e in window if e is not None and e.time is not None and e.kind != LABEL]
-                usual = statistics.median_low(coming) if coming else None
-                if time is None or (usual is not None and len(coming) > 2 and time > usual + delay):
-                    time = usual if last is None else last
+            if last is None:
+                if (time is None or is_ahead(time, _NEAR)) and (coming := coming_times(_NEAR)):
+                    time = statistics.median_low(coming)
+            elif time is None or (time > last + delay and is_ahead(time, _NEAR)):
+                time = last
+            elif time > last + longest_gap:
+                # A far look is slow, so only a gap that is longer than any before gets one.
+                time = last if is_ahead(time, _FAR) else time
+                longest_gap = max(longest_gap, time - last)
             if time is None:
                 raise UserError("a delay in time needs times: name their column with --time, or delay by rows")
             last = time

@@ -53,6 +53,21 @@ def test_a_lone_wrong_time_releases_no_label_early(row, wrong):
     assert row in known
 
 
+@pytest.mark.parametrize("run", [4, 300])
+def test_a_run_of_wrong_times_releases_no_label_early(run):
+    times = list(map(float, range(1200)))
+    clean = known_to_each(labelled(times), "10s")
+    times[100 : 100 + run] = [3e7] * run
+    wrong = set(range(100, 100 + run))
+    for known, allowed in zip(known_to_each(labelled(times), "10s"), clean, strict=True):
+        assert known - wrong <= allowed
+
+
+def test_a_real_gap_releases_every_label():
+    times = [float(row) + 3e7 * (row >= 100) for row in range(120)]
+    assert known_to_each(labelled(times), "10s")[100] == set(range(100))
+
+
 def test_a_repeated_row_is_passed_on_and_its_label_is_sent_once():
     records = delay_labels(labelled([0.0]) * 2, "1s", EngineConfig())
     assert [(record.kind == LABEL, record.label) for record in records] == [(False, None), (False, None), (True, 0)]
