@@ -49,6 +49,7 @@ def carries_on(deploy, deployment, traffic):
     return run
 
 
+@pytest.mark.slow
 def test_restarts_from_a_journal_a_snapshot_or_both_change_no_output(deploy, deployment, traffic):
     for ends_with_snapshot in False, False, True, False:
         with Run(deployment) as run:
@@ -77,6 +78,7 @@ def test_a_crash_at_each_step_of_a_commit_loses_and_repeats_nothing(deploy, depl
     carries_on(deploy, deployment, traffic)
 
 
+@pytest.mark.slow
 def test_a_crash_between_the_transactions_of_a_snapshot(deploy, traffic, monkeypatch):
     monkeypatch.setattr(chunks, "MAX_MESSAGE_BYTES", 5000)
     monkeypatch.setattr(state_log, "CHUNKS_PER_TRANSACTION", 2)
@@ -92,6 +94,7 @@ def test_a_crash_between_the_transactions_of_a_snapshot(deploy, traffic, monkeyp
     assert not carries_on(deploy, deployment, traffic).status.errors
 
 
+@pytest.mark.slow
 def test_input_read_ahead_in_a_backlog_is_read_again_after_a_handover(deploy, deployment, traffic, monkeypatch):
     monkeypatch.setattr(batch, "MAX_EVENTS", 300)
     monkeypatch.setattr(worker, "BACKLOG_EVENTS", 100)

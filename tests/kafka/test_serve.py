@@ -21,6 +21,7 @@ from tests.real_parts import free_port, program, wait_for
 FLIGHTS = Path(__file__).parents[2] / "examples" / "flights.csv.gz"
 
 
+@pytest.mark.slow
 def test_real_data_through_send_serve_and_prometheus_is_answered_once_and_as_backtest_answers(broker, tmp_path):
     program("prometheus")
     result = run_end_to_end(broker, FLIGHTS, "1d", "4h")

@@ -31,6 +31,7 @@ def listed(deployment, capsys):
     return json.loads(capsys.readouterr().out)["models"][0]
 
 
+@pytest.mark.slow
 def test_a_rollback_undoes_bad_labels_keeps_the_offsets_and_can_itself_be_undone(deploy, capsys):
     deployment = deploy({"m": {"step": 50}}, history_interval="1ms")
     with Run(deployment) as run:
@@ -77,6 +78,7 @@ def test_an_export_imported_elsewhere_predicts_the_same(deploy, tmp_path):
     assert largest_difference(answers(first)[400:], answers(second)) <= 1e-6
 
 
+@pytest.mark.slow
 def test_a_model_trained_by_backtest_serves_from_its_first_event(deployment, tmp_path):
     (tmp_path / "past.jsonl").write_text("\n".join(map(json.dumps, labelled(range(600)))))
     deployment.run("backtest", tmp_path / "past.jsonl", "--step", 50, "--save-state", tmp_path / "m.state")

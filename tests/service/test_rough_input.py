@@ -74,6 +74,7 @@ def test_with_no_features_at_all_the_answer_is_the_class_balance():
     assert np.mean([answer["probabilities"]["1"] for answer in run.answers[-500:]]) == pytest.approx(share, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_column_of_100_000_ids_takes_bounded_memory(clean):
     engine, decoder, sizes = Engine(EngineConfig(step=2048)), Decoder("t", TopicConfig()), []
     for start in range(0, 100_000, 20_000):

@@ -87,6 +87,7 @@ def test_payments_with_a_chargeback_topic(load_example, records, loop):
     assert predicted[is_fraud].mean() > 3 * predicted[~is_fraud].mean()
 
 
+@pytest.mark.slow
 def test_a_topic_for_each_sensor(load_example, records):
     deployment = load_example("sensors")
     answers = {answer["id"]: answer for answer in serve_all(deployment, "pumps")}
@@ -98,6 +99,7 @@ def test_a_topic_for_each_sensor(load_example, records):
         assert np.mean([answer["prediction"] is reading["overheats"] for answer, reading in pairs]) > 0.85
 
 
+@pytest.mark.slow
 def test_two_stores_with_the_same_order_ids(load_example, records):
     deployment = load_example("stores")
     answers = serve_all(deployment, "returns")

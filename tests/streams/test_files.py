@@ -181,6 +181,7 @@ def test_a_file_and_its_records_give_the_same_events(read, content):
         assert decoder.decode(value, key, 0, 0, 0) == event
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(tmp_path):
     def peak(rows):
         path = tmp_path / "events.csv"
