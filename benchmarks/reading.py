@@ -61,7 +61,7 @@ def comparisons(path):
     events = list(EventFile(path))
     count, chance = len(events), np.random.default_rng(0).random(len(events))
     predictions = Predictions(
-        np.arange(count), np.column_stack([chance, 1 - chance]), np.full(count, 2), np.zeros(count, np.int64), [0, 1]
+        np.arange(count), np.column_stack([chance, 1 - chance]), np.zeros(count, np.int64), [0, 1]
     )
 
     def decoding(work, shape, peer):
