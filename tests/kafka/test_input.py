@@ -131,6 +131,7 @@ def test_aborted_input_is_skipped_and_an_open_transaction_holds_up_only_its_part
     assert answered(deployment) == [0, 2, 3, 1]
 
 
+@pytest.mark.slow
 def test_a_compacted_topic_that_was_written_in_transactions(deployment, broker, local_broker):
     if broker != local_broker.address:
         pytest.skip("it looks into the broker's files")

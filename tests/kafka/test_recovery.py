@@ -59,6 +59,7 @@ def test_restarts_from_a_journal_a_snapshot_or_both_change_no_output(deploy, dep
     carries_on(deploy, deployment, traffic)
 
 
+@pytest.mark.slow
 def test_a_crash_at_each_step_of_a_commit_loses_and_repeats_nothing(deploy, deployment, traffic, monkeypatch):
     wait = Transactions._wait
     for step in "records written", "offsets written", "commit done":
@@ -108,6 +109,7 @@ def test_input_read_ahead_in_a_backlog_is_read_again_after_a_handover(deploy, de
     carries_on(deploy, deployment, traffic)
 
 
+@pytest.mark.slow
 def test_a_fenced_owner_commits_nothing(deploy, deployment, traffic):
     with Run(deployment) as zombie:
         zombie.feed(traffic.take(500))
@@ -119,6 +121,7 @@ def test_a_fenced_owner_commits_nothing(deploy, deployment, traffic):
     carries_on(deploy, deployment, traffic)
 
 
+@pytest.mark.slow
 def test_a_batch_that_the_broker_refuses_fails_the_whole_transaction(deploy, deployment, traffic, admin):
     def limit_drift_records(size):
         topic = deployment.settings.kafka.topic("m", "drift")
@@ -160,6 +163,7 @@ def altered(value):
 
 
 @pytest.mark.parametrize("damage", [cut_short, altered])
+@pytest.mark.slow
 def test_a_damaged_snapshot_gives_way_to_the_one_before(deploy, stored, traffic, admin, damage):
     rewrite_state(admin, stored, changing(b"snapshot", damage))
     assert carries_on(deploy, stored, traffic).status.errors == {"snapshot": 1}

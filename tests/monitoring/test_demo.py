@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from urllib.request import urlopen
 
+import pytest
+
 from tests.real_parts import wait_for
 
 DEMO = [str(Path(sys.executable).with_name("driftchain")), "demo"]
@@ -25,6 +27,7 @@ def test_the_flights_demo_ends_by_itself_beats_its_baselines_and_writes_a_report
     assert f"<b>{served}%</b>" in (tmp_path / "driftchain-demo.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_fleet_demo_alarms_once_for_each_drift_that_hurts(tmp_path):
     flags = ["--data", "fleet", "--seconds", "0", "--metrics-port", "0"]
     output = subprocess.run([*DEMO, *flags], cwd=tmp_path, capture_output=True, text=True, check=True).stdout

@@ -31,6 +31,7 @@ def run(model, rows, delay=0):
     return served
 
 
+@pytest.mark.slow
 def test_rivers_own_checks_pass():
     assert not DriftChainClassifier()._unit_test_skips()
     checks.check_estimator(DriftChainClassifier())

@@ -68,6 +68,7 @@ def test_check_names_avro_and_creates_no_topic(deployment):
         on_topic(deployment, "check")
 
 
+@pytest.mark.slow
 def test_each_broken_record_is_rejected_alone_and_lag_returns_to_zero(deployment, broker):
     good, topic = {"x": 1, "label": 0}, deployment.input()
     broken = [
