@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Ints
+from driftchain.models.arrays import Ints, renumbering
 from driftchain.models.turn import outputs_for
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
@@ -16,12 +16,10 @@ class ClassChange:
     """Of two classes, the one output is the second's, and the first's is its opposite."""
 
     def __init__(self, had: int, sources: Ints) -> None:
-        """`sources` holds each class's number among the `had` earlier ones, or -1 for a new class."""
+        """`sources` holds the numbers of those of the `had` classes that stay, in order, then -1 for each new one."""
         self.classes, self.outputs = len(sources), outputs_for(len(sources))
         self.crosses_two = (had > 2) != (self.classes > 2)
-        # Indexed by an old number, the new one; -1 for a class that has retired, and for -1 itself.
-        self.numbers = np.full(had + 1, -1)
-        self.numbers[sources[sources >= 0]] = np.flatnonzero(sources >= 0)
+        self.numbers = renumbering(np.isin(np.arange(had), sources))
         by_class = np.pad(np.eye(had) if had > 2 else _TWO_CLASS_SIGNS, ((0, 0), (0, 1)))[:, sources]
         self._mix = by_class if self.classes > 2 else by_class @ _TWO_CLASS_SIGNS.T / 2
         self.is_new = ~self._mix.any(axis=0)

@@ -203,7 +203,8 @@ class Learner:
         cells[:, useless] = np.nan
 
         # 2. Do all that can fail, and change nothing yet.
-        fitted = fit_feature_map(cells[rows], is_text, self._kernel, outputs)
+        sample = cells[rows]
+        fitted = fit_feature_map(sample, is_text, self._kernel, outputs)
         scaling, layout, basis = fitted
         scores, compact, wide = describe(scaling, layout, cells, np.arange(len(cells)))
         if scores.shape[1] > NARROW:
@@ -219,7 +220,7 @@ class Learner:
         self._map, self._units, self._slow = fitted._replace(basis=basis), units, slow
         self._trained = open_rows
         self.unconverged += slow.take_unconverged()
-        self._staleness.note_map(self._map, cells[rows], bool(useless.any()))
+        self._staleness.note_map(self._map, sample, bool(useless.any()))
         self._carry_over(old, compact[probes], forward, backward)
         if self._kernel:
             self._tiles.choose_sources(scores[rows], streams[rows], labels[rows], scaling.columns, layout.text_columns)
