@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import peers
 from benchmarks.suite import DataSet, best_peers, print_row, set_names
-from driftchain.models import turn
 from driftchain.models.arrays import grown
-from driftchain.models.blend import Blend
-from driftchain.service.scoring import Scorecard
+from driftchain.models.online import turn
+from driftchain.models.online.blend import Blend
+from driftchain.service.monitoring.scoring import Scorecard
 
 PARTS = {
     "twin": [turn.TWIN],

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
 from benchmarks.suite import DataSet, print_row
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
 from driftchain.service.replay import replay
 from driftchain.streams.event import LABEL, Event
 

@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from river import drift, linear_model, preprocessing
 
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
-from driftchain.service.fleet import EVENTS_AN_HOUR, FEATURES, START, Drift, Fleet
+from driftchain.service.cli.fleet import EVENTS_AN_HOUR, FEATURES, START, Drift, Fleet
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
 from driftchain.service.label_delay import delay_labels
 from driftchain.service.replay import replay
 from driftchain.streams.event import Event
-from driftchain.streams.files import EventFile
+from driftchain.streams.files.event_file import EventFile
 
 STREAMS = 24
 SUDDEN_HORIZON = 4000

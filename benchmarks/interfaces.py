@@ -17,10 +17,10 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.suite import DataSet, print_row
 from driftchain.service import DriftChainClassifier
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
-from driftchain.service.metrics_server import MetricsServer
-from driftchain.service.status import ModelStatus
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.runtime.metrics_server import MetricsServer
+from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.event import Event
 
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from driftchain.service.scoring import Scorecard
+from driftchain.service.monitoring.scoring import Scorecard
 from driftchain.streams.event import LABEL
 
 

@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 import pydantic
 
+from driftchain.streams.decode.decoder import Decoder
+from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.event import Predictions
-from driftchain.streams.files import EventFile
+from driftchain.streams.files.event_file import EventFile
 from driftchain.streams.messages import event_record, prediction_messages
-from driftchain.streams.topics import TopicConfig
-from driftchain.streams.wire import Decoder
 
 
 class PydanticEvent(pydantic.BaseModel):

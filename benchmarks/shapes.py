@@ -12,8 +12,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.suite import print_row
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
 from driftchain.streams.event import Event
 
 USUAL = {"events": 50_000, "columns": 20, "streams": 50, "classes": 2, "step": 2048, "batch": 1000}

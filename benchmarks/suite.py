@@ -8,12 +8,12 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
 from driftchain.service.label_delay import delay_labels
+from driftchain.service.monitoring.scoring import Scorecard
 from driftchain.service.replay import replay
-from driftchain.service.scoring import Scorecard
-from driftchain.streams.files import EventFile
+from driftchain.streams.files.event_file import EventFile
 
 UNLISTED = {"step": "250", "label_delay": "1"}
 

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from driftchain.models.svccvm import SVCCVM
-    from driftchain.models.tpmsvm import TPMSVM, IncrementalTPMSVM
+    from driftchain.models.estimators.svccvm import SVCCVM
+    from driftchain.models.estimators.tpmsvm import TPMSVM, IncrementalTPMSVM
 
 __all__ = ["SVCCVM", "TPMSVM", "IncrementalTPMSVM"]
 
@@ -14,4 +14,4 @@ def __getattr__(name: str) -> Any:
     # The estimators need scikit-learn, which the service does without.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{name.removeprefix('Incremental').lower()}"), name)
+    return getattr(import_module(f"{__name__}.estimators.{name.removeprefix('Incremental').lower()}"), name)

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Meta
 
 from driftchain.service.monitoring.messages import AlarmMessage, RecoveredMessage, StepMessage
+from driftchain.streams.decode.refusals import MAX_ELEMENTS, MAX_NAME_LENGTH
 from driftchain.streams.messages import Prediction, Reject
-from driftchain.streams.refusals import MAX_ELEMENTS, MAX_NAME_LENGTH
 
 FOLDER = Path(__file__).parent.parent / "docs" / "schemas"
 Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)] | float | bool | None

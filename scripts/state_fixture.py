@@ -11,16 +11,16 @@ from pathlib import Path
 
 import msgspec
 
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
-from driftchain.service.migrations import STATE_FORMAT
-from driftchain.service.recovery import load_engine, save_engine
-from driftchain.streams.chunks import split
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.engine.migrations import STATE_FORMAT
+from driftchain.service.runtime.recovery import load_engine, save_engine
 from driftchain.streams.event import LABEL, Cell, Event
-from driftchain.streams.journal import Entry
 from driftchain.streams.messages import prediction_messages
 from driftchain.streams.records import TopicPosition
-from driftchain.streams.snapshots import Mark, seal
+from driftchain.streams.state.chunks import split
+from driftchain.streams.state.journal import Entry
+from driftchain.streams.state.snapshots import Mark, seal
 
 FOLDER = Path(__file__).parent.parent / "tests" / "kafka" / "state_formats"
 EVENTS, UNLABELLED = 900, range(0, 900, 30)

@@ -9,9 +9,9 @@ import numpy as np
 from river import base
 
 from driftchain.models.arrays import Floats
-from driftchain.service.engine import ROUND, Engine
-from driftchain.service.engine_config import EngineConfig
-from driftchain.streams.cells import read_cell
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import ROUND, Engine
+from driftchain.streams.decode.cells import read_cell
 from driftchain.streams.event import LABEL, Cell, Event
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from typing import Annotated, Any, Final, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
 
-from driftchain.service.engine_config import EngineConfig
+from driftchain.service.engine.config import EngineConfig
+from driftchain.streams.decode.refusals import excerpt
+from driftchain.streams.decode.topics import TopicConfig, fold_choice
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka.settings import KafkaSettings, OwnTopic
-from driftchain.streams.refusals import excerpt
-from driftchain.streams.topics import TopicConfig, fold_choice
 
 DEFAULT_MODEL: Final = "default"
 VARIABLE_PREFIX: Final = "DRIFTCHAIN_"

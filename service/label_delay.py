@@ -9,10 +9,10 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from driftchain.service.engine_config import EngineConfig
+from driftchain.service.engine.config import EngineConfig
+from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL, Event
-from driftchain.streams.refusals import excerpt
 from driftchain.streams.spans import parse_span
 
 # How many of the coming rows a time is weighed against.

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Final
 
-from driftchain.service.engine import Engine
-from driftchain.service.output import Output
-from driftchain.service.safeguard import guarded
+from driftchain.service.engine.engine import Engine
+from driftchain.service.engine.output import Output
+from driftchain.service.engine.safeguard import guarded
 from driftchain.streams.event import Event
 
 _BATCH_CELLS: Final = 200_000

@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 from msgspec import UNSET, Meta, UnsetType
 
+from driftchain.streams.decode.times import write_time
+from driftchain.streams.decode.topics import KEY, ROLES, TopicConfig, is_key
 from driftchain.streams.event import LABEL, Event, Label, Predictions, Refusal
-from driftchain.streams.times import write_time
-from driftchain.streams.topics import KEY, ROLES, TopicConfig, is_key
 
 MAX_REJECT_BYTES: Final = 64 * 1024
 _encode = msgspec.json.Encoder().encode

@@ -23,13 +23,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.kafka.deployment import Deployment, local_broker, until
-from driftchain.service.engine import ROUND, Engine
-from driftchain.service.engine_config import EngineConfig
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import ROUND, Engine
+from driftchain.streams.decode.decoder import Decoder
+from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.kafka.producer import Transactions
 from driftchain.streams.kafka.reader import Reader
 from driftchain.streams.records import Partition
-from driftchain.streams.topics import TopicConfig
-from driftchain.streams.wire import Decoder
 from scripts.broker import cache_folder
 
 PARTS = ("quix", "arrays", "latency", "idle", "replicas")

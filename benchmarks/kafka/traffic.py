@@ -6,7 +6,7 @@ from collections import Counter, deque
 from typing import Any
 
 from benchmarks.kafka.deployment import Deployment
-from driftchain.service.recovery import recover
+from driftchain.service.runtime.recovery import recover
 from driftchain.streams.kafka.state_log import StateLog
 
 

@@ -5,8 +5,8 @@ from scipy.linalg import blas
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
-from driftchain.models.chain_kernel import ChainKernel, Points
-from driftchain.models.kernels import Kernel, tiles
+from driftchain.models.estimators.chain_kernel import ChainKernel, Points
+from driftchain.models.estimators.kernels import Kernel, tiles
 
 
 class OnChainKernel:

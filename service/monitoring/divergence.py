@@ -6,7 +6,7 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, State, grown, room_for
 from driftchain.models.compiled import compiled
-from driftchain.service.observations import ClosedStep, Names
+from driftchain.service.engine.observations import ClosedStep, Names
 
 TOP_STREAMS = 10
 _MIN_LABELS, _MEMORY = 24, 100

@@ -11,8 +11,8 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, State, grown
 from driftchain.models.compiled import compiled
+from driftchain.service.engine.observations import ClosedStep, Names
 from driftchain.service.monitoring.feature_shift import BINS, MISSING, bin_of, top_columns
-from driftchain.service.observations import ClosedStep, Names
 
 _MIN_LABELS = 256
 # Each class stands for a point on a sphere, so that 64 of them take no more room than two. The points follow a

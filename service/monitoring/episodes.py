@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from driftchain.models.arrays import Ints, State, grown, room_for
+from driftchain.service.engine.observations import Names, Scored
 from driftchain.service.monitoring import error_tests as tests
 from driftchain.service.monitoring.chain_witness import new_record
 from driftchain.service.monitoring.error_tests import CHAIN, MODEL
 from driftchain.service.monitoring.quality import Outcomes
 from driftchain.service.monitoring.slow_rise import Block, SlowRise
-from driftchain.service.observations import Names, Scored
 
 Message = dict[str, Any]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, State, grown
 from driftchain.models.compiled import compiled
-from driftchain.service.observations import Names
+from driftchain.service.engine.observations import Names
 
 CUTS = 8
 BINS = 2 * CUTS + 2

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from msgspec import to_builtins
 
 from driftchain.models.arrays import Floats, Ints, Mask, State
+from driftchain.service.engine.observations import ClosedStep, Names, Scored
 from driftchain.service.monitoring.divergence import Divergence
 from driftchain.service.monitoring.effect_change import EffectChange
 from driftchain.service.monitoring.episodes import Episodes, Message
 from driftchain.service.monitoring.feature_shift import FeatureShift
 from driftchain.service.monitoring.quality import Outcomes, StepQuality
-from driftchain.service.observations import ClosedStep, Names, Scored
-from driftchain.streams.times import write_time
+from driftchain.streams.decode.times import write_time
 
 
 class Monitor:

@@ -6,7 +6,7 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask, State, grown, only_kept
 from driftchain.models.compiled import compiled
-from driftchain.service.observations import Scored
+from driftchain.service.engine.observations import Scored
 from driftchain.streams.event import Label
 from driftchain.streams.messages import class_name
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from driftchain.streams.kafka.cluster import Cluster, Topic
 from driftchain.streams.kafka.connection import CALL_SECONDS, BrokerError
+from driftchain.streams.kafka.merge import Merge, Precedence
 from driftchain.streams.kafka.reader import OffsetsGone, Reader
-from driftchain.streams.merge import Merge, Precedence
 from driftchain.streams.records import Gap, Partition, Positions, Progress, Record, Start, TopicPosition
 
 SURVEY_SECONDS = 2.0

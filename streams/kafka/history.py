@@ -4,12 +4,12 @@ import time
 
 import msgspec
 
-from driftchain.streams.chunks import assemble, split
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.own_topics import HISTORY_SECONDS
 from driftchain.streams.kafka.reader import read_range
 from driftchain.streams.records import Message, Partition
-from driftchain.streams.snapshots import Damaged, Mark
+from driftchain.streams.state.chunks import assemble, split
+from driftchain.streams.state.snapshots import Damaged, Mark
 
 
 class Archived(msgspec.Struct):

@@ -3,13 +3,13 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
-from driftchain.streams.chunks import Whole, assemble, split
-from driftchain.streams.journal import Entry
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.history import History
 from driftchain.streams.kafka.reader import read_range
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Partition
-from driftchain.streams.snapshots import Mark, seal
+from driftchain.streams.state.chunks import Whole, assemble, split
+from driftchain.streams.state.journal import Entry
+from driftchain.streams.state.snapshots import Mark, seal
 
 # Of a snapshot in one transaction, so that answers never wait for all of a large one.
 CHUNKS_PER_TRANSACTION = (16 << 20) // MAX_MESSAGE_BYTES

@@ -16,7 +16,7 @@ from urllib.request import urlopen
 import pytest
 import yaml
 
-from driftchain.service.fleet import EVENTS_AN_HOUR
+from driftchain.service.cli.fleet import EVENTS_AN_HOUR
 from driftchain.streams.kafka.records import send_records
 from driftchain.streams.kafka.settings import KafkaSettings
 from tests.real_parts import free_port, program, wait_for

@@ -4,10 +4,10 @@ from contextlib import ExitStack, closing
 
 from benchmarks.kafka.deployment import until
 from benchmarks.kafka.traffic import answers, largest_difference
-from driftchain.service.backfill import LabelsFirst
-from driftchain.service.checkpoints import Checkpoints
-from driftchain.service.status import ModelStatus
-from driftchain.service.worker import Worker
+from driftchain.service.runtime.backfill import LabelsFirst
+from driftchain.service.runtime.checkpoints import Checkpoints
+from driftchain.service.runtime.status import ModelStatus
+from driftchain.service.runtime.worker import Worker
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.consumer import Consumer
 from driftchain.streams.kafka.own_topics import create_own_topics

@@ -10,8 +10,8 @@ from benchmarks.kafka.deployment import Deployment
 from benchmarks.kafka.faults import local_cluster
 from benchmarks.kafka.relay import Relay
 from benchmarks.kafka.traffic import Traffic, audit, audit_independently
-from driftchain.service.commands import state
-from driftchain.service.recovery import new_engine, save_engine
+from driftchain.service.cli import state
+from driftchain.service.runtime.recovery import new_engine, save_engine
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka import own_topics
 from driftchain.streams.kafka.connection import BrokerError

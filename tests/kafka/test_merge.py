@@ -1,6 +1,6 @@
 import random
 
-from driftchain.streams.merge import Merge
+from driftchain.streams.kafka.merge import Merge
 from driftchain.streams.records import Partition, Record
 
 A, B, C = (Partition("t", number) for number in range(3))

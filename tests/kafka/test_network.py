@@ -13,13 +13,13 @@ from benchmarks.kafka import network_faults
 from benchmarks.kafka.deployment import Deployment
 from benchmarks.kafka.relay import Relay
 from benchmarks.kafka.traffic import Traffic, answers, audit
-from driftchain.service import logs
-from driftchain.service.commands import state
-from driftchain.service.metrics_server import MetricsServer
-from driftchain.service.replica import Replica
-from driftchain.streams import chunks
+from driftchain.service.cli import state
+from driftchain.service.runtime import logs
+from driftchain.service.runtime.metrics_server import MetricsServer
+from driftchain.service.runtime.replica import Replica
 from driftchain.streams.kafka import connection, consumer, ownership, record_batches
 from driftchain.streams.kafka.connection import BrokerError
+from driftchain.streams.state import chunks
 from tests.kafka.by_hand import Run
 from tests.real_parts import wait_for
 

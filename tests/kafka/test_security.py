@@ -11,7 +11,7 @@ from kafka import admin as acl
 
 from benchmarks.kafka.deployment import Deployment
 from benchmarks.kafka.traffic import Traffic, audit
-from driftchain.service.commands import state
+from driftchain.service.cli import state
 from driftchain.service.config import load_settings
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka import connection

@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from driftchain.service.recovery import load_engine, save_engine
+from driftchain.service.runtime.recovery import load_engine, save_engine
 from driftchain.streams.kafka.own_topics import create_own_topics
 from driftchain.streams.kafka.producer import write_all
 from scripts import state_fixture as stored

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from driftchain.streams import chunks, snapshots
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
-from driftchain.streams.journal import Entry, read_entry
 from driftchain.streams.records import Record
-from driftchain.streams.snapshots import Damaged, Mark, Snapshot, seal, unseal
+from driftchain.streams.state import chunks, snapshots
+from driftchain.streams.state.journal import Entry, read_entry
+from driftchain.streams.state.snapshots import Damaged, Mark, Snapshot, seal, unseal
 
 ARRAYS = [
     np.arange(12.0).reshape(3, 4).T,

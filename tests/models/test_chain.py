@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from driftchain.models import fast_chain
-from driftchain.models.block_solve import stream_bounds
-from driftchain.models.chain import Chain, Step
-from driftchain.models.turn import INPUTS, Turn
+from driftchain.models.online.members import fast_chain
+from driftchain.models.online.turn import INPUTS, Turn
+from driftchain.models.solvers.block_solve import stream_bounds
+from driftchain.models.solvers.chain import Chain, Step
 from tests.models.primal import solve_primal
 
 SIZE, STREAMS, PENALTY, RELATEDNESS = 6, 3, 2.0, 5.0

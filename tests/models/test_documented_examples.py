@@ -13,7 +13,7 @@ def test_the_examples_in_the_manual_run():
     exec("\n".join(examples), {})
 
 
-@pytest.mark.parametrize("module", ["models.svccvm", "models.tpmsvm", "service.classifier"])
+@pytest.mark.parametrize("module", ["models.estimators.svccvm", "models.estimators.tpmsvm", "service.classifier"])
 def test_the_examples_in_docstrings_run(module):
     failed, attempted = doctest.testmod(import_module(f"driftchain.{module}"))
     assert attempted

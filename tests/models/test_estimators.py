@@ -87,5 +87,7 @@ def test_a_fit_that_is_cut_short_warns(model):
 
 
 def test_the_command_line_imports_neither_scikit_learn_nor_river():
-    check = "import sys, driftchain.models, driftchain.service.cli; assert not {'sklearn', 'river'} & set(sys.modules)"
+    check = (
+        "import sys, driftchain.models, driftchain.service.cli.main; assert not {'sklearn', 'river'} & set(sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", check], check=True)

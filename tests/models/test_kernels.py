@@ -3,9 +3,9 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from driftchain.models.chain_kernel import ChainKernel, KernelCache, Points
-from driftchain.models.kept_gram import KeptGram
-from driftchain.models.kernels import Kernel
+from driftchain.models.estimators.chain_kernel import ChainKernel, KernelCache, Points
+from driftchain.models.estimators.kept_gram import KeptGram
+from driftchain.models.estimators.kernels import Kernel
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(600, 4))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from driftchain.models import twins
-from driftchain.models.turn import INPUTS, Turn
+from driftchain.models.online.members import twins
+from driftchain.models.online.turn import INPUTS, Turn
 
 
 def learn(twin, samples, labels, classes):

@@ -4,8 +4,8 @@ from dataclasses import fields
 
 import numpy as np
 
+from driftchain.service.engine.observations import ClosedStep, Names, Scored
 from driftchain.service.monitoring.monitor import Monitor
-from driftchain.service.observations import ClosedStep, Names, Scored
 
 
 def names(streams=24, columns=4, classes=2):

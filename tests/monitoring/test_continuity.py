@@ -7,7 +7,7 @@ import pytest
 
 from driftchain.service.monitoring.messages import AlarmMessage, RecoveredMessage, StepMessage
 from driftchain.service.monitoring.monitor import Monitor
-from driftchain.streams.snapshots import Snapshot, seal, unseal
+from driftchain.streams.state.snapshots import Snapshot, seal, unseal
 from tests.monitoring.observed import closed, flip, honest, joined, names, part
 
 STEP, STEPS = 150, 400

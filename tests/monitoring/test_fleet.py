@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from benchmarks import drift
-from driftchain.service.fleet import Drift
+from driftchain.service.cli.fleet import Drift
 
 
 def first_alarms(change, horizon, *detectors):

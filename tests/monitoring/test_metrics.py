@@ -8,12 +8,12 @@ from urllib.request import urlopen
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
-from driftchain.service.fleet import story_events
-from driftchain.service.logs import configure_logging, log_alarms
-from driftchain.service.metrics_server import MetricsServer
-from driftchain.service.status import ModelStatus
+from driftchain.service.cli.fleet import story_events
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.runtime.logs import configure_logging, log_alarms
+from driftchain.service.runtime.metrics_server import MetricsServer
+from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
 from tests.real_parts import program

@@ -6,13 +6,13 @@ from itertools import islice
 
 import pytest
 
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
-from driftchain.service.fleet import story_events
-from driftchain.service.history import LABELS, LOSS, PERIODS, SERVED
+from driftchain.service.cli.fleet import story_events
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.monitoring.scoring import Scorecard
 from driftchain.service.replay import replay
-from driftchain.service.report import Report
-from driftchain.service.scoring import Scorecard
+from driftchain.service.report.history import LABELS, LOSS, PERIODS, SERVED
+from driftchain.service.report.page import Report
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
 from tests.real_parts import program

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from driftchain.service.engine.observations import Scored
 from driftchain.service.monitoring.monitor import Monitor
-from driftchain.service.observations import Scored
 from tests.monitoring.observed import closed, honest, names
 
 ROWS = 500

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from typer.testing import CliRunner
 
-from driftchain.service.cli import app
+from driftchain.service.cli.main import app
 
 # Before click 8.2, the runner mixes standard error into standard output unless told not to.
 APART = {"mix_stderr": False} if "mix_stderr" in inspect.signature(CliRunner).parameters else {}

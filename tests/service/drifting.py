@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from driftchain.models.learner import Learner
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
+from driftchain.models.online.ensemble import Learner
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
 from driftchain.streams.event import EVENT_OR_LABEL, LABEL, Event
 
 START = 1_700_002_800.0  # on the hour

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from driftchain.service.scoring import Scorecard
+from driftchain.service.monitoring.scoring import Scorecard
 from driftchain.streams.errors import UserError
 from tests.service.commands import APART, as_json, driftchain, json_lines, sample_rows, write_csv
 

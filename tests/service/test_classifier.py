@@ -9,8 +9,8 @@ from river import checks, compose, evaluate, linear_model, metrics, preprocessin
 
 from benchmarks.library.drifting import drifting
 from driftchain.service import DriftChainClassifier, classifier
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
 from driftchain.streams.event import LABEL, Event
 
 DATA = drifting(1500, 0.05, seed=0)

@@ -8,9 +8,9 @@ from numba.core.caching import CacheImpl
 # Root can write anywhere, so numba is left with its first place to try: NUMBA_CACHE_DIR.
 del CacheImpl._locator_classes[1:]
 
-import driftchain.service.engine
-from driftchain.models.turn import outputs_for
-from driftchain.service.commands.compiling import announce_compiling
+import driftchain.service.engine.engine
+from driftchain.models.online.turn import outputs_for
+from driftchain.service.cli.compiling import announce_compiling
 
 announce_compiling()
 print(outputs_for(5))

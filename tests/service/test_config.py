@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 import typer
 
-from driftchain.service.cli import app
+from driftchain.service.cli.main import app
 from driftchain.service.config import ModelConfig, Settings, load_settings
+from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka.settings import KafkaSettings
-from driftchain.streams.topics import TopicConfig
 
 PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text(encoding="utf-8")
 TWO_MODELS = '[models.Fraud-EU]\nstep = "1d"\n[models.Fraud-EU.topics.pay]\nid = "no"\n[models.churn]\ntopics = ["a"]\n'
@@ -164,6 +164,6 @@ def test_help_imports_nothing_heavy():
         run = subprocess.run([sys.executable, "-X", "importtime", "-c", code, "--help"], capture_output=True, text=True)
         return run.stdout, set(re.findall(r"\| +(numpy|pydantic|kafka|rich|numba|river)$", run.stderr, re.MULTILINE))
 
-    printed, imported = heavy_imports("from driftchain.service.cli import main; main()")
+    printed, imported = heavy_imports("from driftchain.service.cli.main import main; main()")
     assert "backtest" in printed
     assert imported == heavy_imports("import typer")[1]  # an old typer imports rich itself

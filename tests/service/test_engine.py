@@ -6,14 +6,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from driftchain.models.turn import TILES
-from driftchain.service import classes
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
-from driftchain.service.migrations import STATE_FORMAT
+from driftchain.models.online.turn import TILES
+from driftchain.service.engine import classes
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.engine.migrations import STATE_FORMAT
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
-from driftchain.streams.snapshots import seal, unseal
+from driftchain.streams.state.snapshots import seal, unseal
 from tests.service.drifting import Transcript, engine, eventful_records
 
 SETTINGS = [

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from driftchain.models import chain, learner
-from driftchain.models.chain import Chain
-from driftchain.service import safeguard
-from driftchain.service.engine import Engine
+from driftchain.models.online import ensemble as learner
+from driftchain.models.solvers import chain
+from driftchain.models.solvers.chain import Chain
+from driftchain.service.engine import safeguard
+from driftchain.service.engine.engine import Engine
+from driftchain.service.engine.safeguard import guarded
 from driftchain.service.monitoring.divergence import Divergence
-from driftchain.service.safeguard import guarded
 from driftchain.streams.event import Event
-from driftchain.streams.snapshots import seal, unseal
+from driftchain.streams.state.snapshots import seal, unseal
 from tests.service.commands import as_json, sample_rows, write_csv
 from tests.service.drifting import POISON, Transcript, engine, eventful_records, fail_on_poison
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from driftchain.streams.topics import TopicConfig
-from driftchain.streams.wire import Decoder
+from driftchain.streams.decode.decoder import Decoder
+from driftchain.streams.decode.topics import TopicConfig
 from tests.service.commands import as_json
 from tests.service.drifting import engine
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from driftchain.service.engine_config import EngineConfig
+from driftchain.service.engine.config import EngineConfig
 from driftchain.service.label_delay import delay_labels
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL, Event

@@ -9,13 +9,13 @@ import msgspec
 import pytest
 
 from benchmarks.kafka.deployment import Deployment
-from driftchain.service.engine_config import EngineConfig
+from driftchain.service.engine.config import EngineConfig
 from driftchain.service.label_delay import delay_labels
+from driftchain.streams.decode.decoder import Decoder
+from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL
-from driftchain.streams.files import EventFile
-from driftchain.streams.topics import TopicConfig
-from driftchain.streams.wire import Decoder
+from driftchain.streams.files.event_file import EventFile
 from tests.real_parts import program
 from tests.service.commands import driftchain, sample_rows, write_csv
 

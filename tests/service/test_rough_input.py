@@ -7,13 +7,13 @@ import random
 import numpy as np
 import pytest
 
-from driftchain.service.engine import Engine
-from driftchain.service.engine_config import EngineConfig
-from driftchain.service.recovery import save_engine
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.runtime.recovery import save_engine
+from driftchain.streams.decode.decoder import Decoder
+from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.event import Event
 from driftchain.streams.messages import drift_message, prediction_messages
-from driftchain.streams.topics import TopicConfig
-from driftchain.streams.wire import Decoder
 from tests.service.commands import sample_rows
 
 ROWS = sample_rows(1500)

@@ -4,10 +4,10 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
+from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.event import Refusal
-from driftchain.streams.files import EventFile
+from driftchain.streams.files.event_file import EventFile
 from driftchain.streams.messages import event_record, reject_message
-from driftchain.streams.topics import TopicConfig
 from scripts.schemas import FOLDER, schema_files
 from tests.service.commands import driftchain, json_lines, sample_rows, write_csv
 

@@ -5,13 +5,13 @@ import tracemalloc
 
 import pytest
 
+from driftchain.streams.decode.decoder import Decoder
+from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import EVENT, LABEL, Event
-from driftchain.streams.files import EventFile
+from driftchain.streams.files.event_file import EventFile
+from driftchain.streams.files.time_order import in_time_order, sorted_by_time
 from driftchain.streams.messages import event_record
-from driftchain.streams.time_order import in_time_order, sorted_by_time
-from driftchain.streams.topics import TopicConfig
-from driftchain.streams.wire import Decoder
 
 CLEAN = """stream,time,label,amount,card
 007,2026-03-01,1,41.5,debit

@@ -1,7 +1,7 @@
 import pytest
 
-from driftchain.streams.refusals import Refused
-from driftchain.streams.times import read_time
+from driftchain.streams.decode.refusals import Refused
+from driftchain.streams.decode.times import read_time
 
 MIDNIGHT = 1773446400  # 2026-03-14
 MORNING = MIDNIGHT + 9 * 3600 + 300

@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 import pytest
 
+from driftchain.streams.decode.decoder import Decoder
+from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, Event, Predictions, Refusal
 from driftchain.streams.messages import event_record, prediction_messages, reject_message
-from driftchain.streams.topics import TopicConfig
-from driftchain.streams.wire import Decoder
 
 MARCH = 1772360100.0  # 2026-03-01T10:15:00Z
 

@@ -1,0 +1,1 @@
+"""SVC-CVM and TPMSVM as scikit-learn estimators, with their kernels."""

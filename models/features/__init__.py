@@ -1,0 +1,1 @@
+"""From an event's cells to the features that the members learn on."""

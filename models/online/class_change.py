@@ -1,0 +1,40 @@
+"""Carries what was learned for each class over to another list of classes."""
+
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftchain.models.arrays import Ints, renumbering
+from driftchain.models.online.turn import outputs_for
+
+_Array = TypeVar("_Array", bound=NDArray[Any])
+_TWO_CLASS_SIGNS = np.array([[-1.0, 1.0]])
+
+
+class ClassChange:
+    """Of two classes, the one output is the second's, and the first's is its opposite."""
+
+    def __init__(self, had: int, sources: Ints) -> None:
+        """`sources` holds the numbers of those of the `had` classes that stay, in order, then -1 for each new one."""
+        self.classes, self.outputs = len(sources), outputs_for(len(sources))
+        self.crosses_two = (had > 2) != (self.classes > 2)
+        self.numbers = renumbering(np.isin(np.arange(had), sources))
+        by_class = np.pad(np.eye(had) if had > 2 else _TWO_CLASS_SIGNS, ((0, 0), (0, 1)))[:, sources]
+        self._mix = by_class if self.classes > 2 else by_class @ _TWO_CLASS_SIGNS.T / 2
+        self.is_new = ~self._mix.any(axis=0)
+        # For each output, the earlier one that it is most like, and -1 where it is that one's opposite.
+        self._likest = np.abs(self._mix).argmax(axis=0)
+        self.flips = np.where(self._mix[self._likest, np.arange(self.outputs)] < 0, -1, 1)
+
+    def means(self, array: _Array, axis: int, new: float = 0.0) -> _Array:
+        """For values that change sign with the label."""
+        mixed = np.moveaxis(array, axis, -1) @ self._mix.astype(array.dtype)
+        mixed[..., self.is_new] = new
+        return cast(_Array, np.ascontiguousarray(np.moveaxis(mixed, -1, axis)))
+
+    def spreads(self, array: _Array, axis: int, new: NDArray[Any] | float = 0.0) -> _Array:
+        """For covariances and certainties, which do not."""
+        picked = np.take(array, self._likest, axis)
+        np.moveaxis(picked, axis, 0)[self.is_new] = new
+        return cast(_Array, picked)

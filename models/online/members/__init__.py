@@ -1,0 +1,1 @@
+"""The ensemble's learners, one to a file."""

@@ -1,0 +1,1 @@
+"""The `driftchain` command: `main` parses it, and each subcommand has a module."""

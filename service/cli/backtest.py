@@ -1,0 +1,202 @@
+"""`driftchain backtest`: replay a file through the engine and score what it would have served."""
+
+import gzip
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO, Final, cast
+
+from threadpoolctl import threadpool_limits
+
+from driftchain.service.cli.compiling import announce_compiling
+from driftchain.service.cli.progress import show_progress
+from driftchain.service.cli.source import Reading, Source
+from driftchain.service.config import ModelConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.label_delay import parse_delay
+from driftchain.service.monitoring.scoring import Scorecard
+from driftchain.service.replay import replay
+from driftchain.streams.decode.refusals import excerpt
+from driftchain.streams.errors import UserError
+from driftchain.streams.event import LABEL, Event
+from driftchain.streams.messages import drift_message, prediction_messages
+
+_HEAD: Final = 100
+
+
+@dataclass(frozen=True)
+class Outputs:
+    predictions: Path | None = None
+    drift: Path | None = None
+    report: Path | None = None
+    state: Path | None = None
+
+
+def run(
+    file: Path,
+    model: ModelConfig,
+    topic: str | None,
+    reading: Reading,
+    label_delay: str | None,
+    outputs: Outputs,
+    as_json: bool,
+) -> None:
+    announce_compiling()
+    source = Source(file, model, topic, reading)
+    summary = _backtest(source, model, label_delay, outputs)
+    source.print_rejects()
+    if not summary["scored"]:
+        print("nothing was scored: no label was learned; --label names the field that holds it", file=sys.stderr)
+    print(json.dumps(summary) if as_json else _as_text(summary))
+
+
+def _backtest(source: Source, model: ModelConfig, label_delay: str | None, outputs: Outputs) -> dict[str, Any]:
+    paths = [path.resolve() for path in (source.file.path, *vars(outputs).values()) if path]
+    if len(set(paths)) < len(paths):
+        raise UserError("the input and each output must be different files")
+    if Path("-") in vars(outputs).values():
+        raise UserError("standard output carries the summary, so give each output a file")
+    is_delayed = any(parse_delay(label_delay))
+    events = source.events()
+    head = list(islice(events, _HEAD))
+    _check_head(head, source, model)
+    own_labels = _LabelMessageCount(chain(head, events))
+    engine, scorecard, alarms, report = Engine(model.engine), Scorecard(), 0, None
+    if outputs.report:
+        from driftchain.service.report.page import Report
+
+        report = Report(Path(source.file.name).name)
+        report.watch(engine)
+
+    # BLAS threads only slow matrices of this size.
+    with ExitStack() as stack, threadpool_limits(1), show_progress(source.file) as progress:
+        predictions, drift, page, state = (
+            stack.enter_context(_writing(path)) if path else None for path in vars(outputs).values()
+        )
+        started = time.perf_counter()
+        for batch, output in replay(engine, source.replayed(own_labels, label_delay)):
+            for scored in output.scored:
+                scorecard.add(scored)
+            for position, refusal in output.refusals:
+                source.refuse(f"row {excerpt(batch[position].id)}", refusal)
+            for fault in output.faults:
+                print(f"warning: {fault}", file=sys.stderr)
+            if is_delayed:
+                _check_none_lost(engine, own_labels.count)
+            if predictions:
+                _write_lines(predictions, prediction_messages(batch, output.predictions))
+            if drift:
+                _write_lines(drift, list(map(drift_message, output.drift)))
+            if report:
+                report.add(output.drift)
+            alarms += sum(message["kind"] == "alarm" for message in output.drift)
+            progress(f"{engine.counts['events']:,} events, accuracy {_percent(scorecard.accuracy)}")
+        seconds = time.perf_counter() - started
+        if report and page:
+            page.write(report.html().encode())
+        if state:
+            from driftchain.service.runtime.recovery import save_engine
+
+            state.write(save_engine(engine))
+
+    return {
+        "events": engine.counts["events"],
+        "rejected": source.rejected,
+        **scorecard.summary(),
+        "streams": int(engine.gauges()["streams"]),
+        "classes": len(engine.classes),
+        "columns": int(engine.gauges()["columns"]),
+        "steps": engine.step,
+        "alarms": alarms,
+        "seconds": round(seconds, 3),
+        "events_per_second": round(engine.counts["events"] / seconds),
+    }
+
+
+class _LabelMessageCount:
+    """Counts the label messages that the file itself holds; unlike delayed labels, they may match no event."""
+
+    def __init__(self, events: Iterable[Event]) -> None:
+        self.count = 0
+        self._events = events
+
+    def __iter__(self) -> Iterator[Event]:
+        for event in self._events:
+            self.count += event.kind == LABEL
+            yield event
+
+
+def _check_head(head: list[Event], source: Source, model: ModelConfig) -> None:
+    if source.file.is_table and source.file.config.constant_label is None:
+        layout = source.file.layouts[0]
+        if layout.roles["label"] is None:
+            raise UserError(f"{source.file.name} has no column named label; name it with --label ({layout.listing})")
+    if all(event.time is None for event in head):
+        if model.unlabelled_as is not None or (model.step_seconds and "step" in model.model_fields_set):
+            setting = "label_wait" if model.unlabelled_as is not None else f"a step of {model.step}"
+            raise UserError(f"{setting} needs times: name their column with --time, or count labels, as in --step 500")
+        if model.step_seconds:
+            note = f"the rows have no time, so a step is {model.max_step_labels:,} labels; see --time and --step"
+            print(note, file=sys.stderr)
+
+
+def _check_none_lost(engine: Engine, own_labels: int) -> None:
+    if engine.counts["labels_unmatched"] + engine.gauges()["waiting_labels"] > own_labels:
+        cause = (
+            "more events wait than fit: raise --max-waiting, read fewer columns, or shorten the delay"
+            if engine.counts["events_sampled_out"]
+            else "they expired: set a longer --label-wait"
+        )
+        raise UserError(f"some delayed labels came after the engine had let their events go, because {cause}")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[BinaryIO]:
+    """Opened at once, so that a bad path shows early; a run that fails leaves an earlier file as it was."""
+    in_place = path.exists() and (path.is_symlink() or not path.is_file())  # a pipe or /dev/stdout
+    draft = path if in_place else path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        file = draft.open("wb")
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        with file, gzip.GzipFile("", "wb", 3, file) if path.suffix == ".gz" else file as writer:
+            yield cast(BinaryIO, writer)
+        if not in_place:
+            draft.replace(path)
+    finally:
+        if not in_place:
+            draft.unlink(missing_ok=True)
+
+
+def _write_lines(file: BinaryIO, messages: list[bytes]) -> None:
+    file.write(b"\n".join([*messages, b""]))
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2%}"
+
+
+def _as_text(summary: dict[str, Any]) -> str:
+    loss, error = (
+        "-" if summary[name] is None else f"{summary[name]:.4f}" for name in ("log_loss", "calibration_error")
+    )
+    baselines = summary["baselines"]
+    return "\n".join(
+        (
+            f"{'':<20}{'accuracy':>9}{'log loss':>10}{'calibration error':>19}",
+            f"{'driftchain':<20}{_percent(summary['accuracy']):>9}{loss:>10}{error:>19}",
+            f"{'majority class':<20}{_percent(baselines['majority']['accuracy']):>9}",
+            f"{'repeat last label':<20}{_percent(baselines['repeat_last']['accuracy']):>9}",
+            "",
+            ", ".join(f"{name} {summary[name]:,}" for name in ("events", "scored", "rejected")),
+            ", ".join(f"{name} {summary[name]:,}" for name in ("streams", "classes", "columns", "steps", "alarms")),
+            f"{summary['seconds']:.1f} s, {summary['events_per_second']:,} events a second",
+        )
+    )

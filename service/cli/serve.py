@@ -1,0 +1,75 @@
+"""`driftchain serve`: run the configured models on Kafka until told to stop."""
+
+import gc
+import logging
+import math
+import signal
+import sys
+import time
+from collections.abc import Callable
+
+from threadpoolctl import threadpool_limits
+
+from driftchain.service.cli.compiling import announce_compiling
+from driftchain.service.config import Settings
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.runtime.logs import configure_logging
+from driftchain.service.runtime.metrics_server import MetricsServer
+from driftchain.service.runtime.replica import Replica
+from driftchain.streams.errors import UserError
+from driftchain.streams.event import Cell, Event
+
+log = logging.getLogger(__name__)
+
+
+def run(settings: Settings) -> None:
+    for name, model in settings.models.items():
+        if not model.topics:
+            raise UserError(f"the model {name} has no topic to read; give --topic, or list its topics in the config")
+    configure_logging(settings.log_level, settings.log_format)
+    # Until there is something to hand over, a signal just ends the process.
+    _on_stop_signal(lambda _: sys.exit(0))
+    replica = Replica(settings.kafka, settings.models)
+    statuses = [owner.status for owner in replica.owners.values()]
+    with MetricsServer(
+        statuses, settings.metrics_host, settings.metrics_port, healthy=replica.unhealthy, ready=replica.unready
+    ) as metrics:
+        log.info("starting", extra={"models": list(settings.models), "metrics_port": metrics.port})
+        announce_compiling(log.info)
+        _warm_up()
+        _tune_interpreter()
+        signals: list[int] = []
+        _on_stop_signal(signals.append)
+        replica.start()
+        while not (fault := replica.fault()) and not signals:
+            time.sleep(0.1)
+        log.info("stopping")
+        replica.stop()
+    if fault:
+        raise UserError(fault)
+
+
+def _on_stop_signal(act: Callable[[int], None]) -> None:
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda received, _: act(received))
+
+
+def _warm_up() -> None:
+    """Load or compile the numerics now, and not in the middle of a failover."""
+    # Wide data, many classes and large steps each have code of their own.
+    for columns, classes, step in (2, 2, 64), (45, 3, 300):
+        events = []
+        for n in range(2 * step + 64):
+            features: dict[str, Cell] = {f"x{column}": math.sin(n * (column + 1.5)) for column in range(columns)}
+            events.append(Event(n, f"s{n % 2}", float(n), features | {"kind": "ab"[n % 2]}, n % 7 % classes))
+        Engine(EngineConfig.model_validate({"step": step})).process(events)
+
+
+def _tune_interpreter() -> None:
+    # The matrices are small, and BLAS's idle threads spin.
+    threadpool_limits(1)
+    # A commit is dozens of short turns of the client's thread, each of which waits for any other busy model.
+    sys.setswitchinterval(0.001)
+    # A full collection would walk every imported module in the middle of a batch.
+    gc.freeze()

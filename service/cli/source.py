@@ -1,0 +1,100 @@
+"""The file that `backtest`, `send` and `check` read, as the flags and the settings describe it."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Final
+
+from pydantic import ValidationError
+
+from driftchain.service.config import ModelConfig, describe
+from driftchain.service.label_delay import delay_labels, parse_delay
+from driftchain.streams.decode.field_map import unmatched_patterns
+from driftchain.streams.decode.refusals import excerpt
+from driftchain.streams.decode.topics import TopicConfig
+from driftchain.streams.errors import UserError
+from driftchain.streams.event import Event, Refusal
+from driftchain.streams.files.event_file import DEFAULT_STREAM, EventFile
+from driftchain.streams.files.time_order import in_time_order, sorted_by_time
+
+_REASONS_SHOWN: Final = 5
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The flags that say how to read. `fields` holds those that override a topic's settings."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    order: str = "check"
+
+    def over(self, topic: TopicConfig) -> TopicConfig:
+        try:
+            return TopicConfig.model_validate(topic.model_dump() | self.fields)
+        except ValidationError as error:
+            raise UserError(describe(error)) from None
+
+
+def pick_topic(model: ModelConfig, topic: str | None) -> tuple[str, TopicConfig]:
+    """The topic whose field map applies to a file, and whose name is the default stream."""
+    carrying_events = [name for name, config in model.topics.items() if config.role != "labels"]
+    if topic is None and len({model.topics[name] for name in carrying_events}) > 1:
+        raise UserError(f"which topic's field map fits the file? Pick one of {', '.join(carrying_events)} with --topic")
+    name = topic or next(iter(carrying_events), DEFAULT_STREAM)
+    return name, model.topics.get(name, model.topic_defaults)
+
+
+class Source:
+    def __init__(self, path: Path, model: ModelConfig, topic: str | None, reading: Reading) -> None:
+        stream, config = pick_topic(model, topic)
+        delimiter = "\t" if reading.delimiter in ("tab", "\\t") else reading.delimiter
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise UserError("the delimiter is one character, or the word tab")
+        self.file = EventFile(
+            path,
+            reading.over(config),
+            stream=stream,
+            encoding=reading.encoding,
+            delimiter=delimiter,
+            on_refusal=lambda line, refusal: self.refuse(f"line {line}", refusal),
+        )
+        self.rejected = 0
+        self.reasons: list[str] = []
+        self._model = model
+        self._reading = reading
+
+    def refuse(self, where: str, refusal: Refusal) -> None:
+        self.rejected += 1
+        if len(self.reasons) < _REASONS_SHOWN:
+            self.reasons.append(f"{where}: {refusal.reason}")
+
+    def events(self) -> Iterator[Event]:
+        """Reads the first event at once, so that a fault of the whole file shows before anything is written."""
+        events = iter(self.file)
+        first = list(islice(events, 1))
+        if self.file.is_table:
+            self._check_flags_match()
+        return chain(first, events)
+
+    def replayed(self, events: Iterable[Event], label_delay: str | None) -> Iterator[Event]:
+        """The events in the order asked for, with their labels delayed."""
+        if self._reading.order == "time":
+            events = sorted_by_time(events)
+        elif self._reading.order == "check":
+            events = in_time_order(events, max(self._model.step_seconds or 3600, parse_delay(label_delay)[1] or 0))
+        return delay_labels(events, label_delay, self._model)
+
+    def print_rejects(self) -> None:
+        for reason in self.reasons:
+            print(f"rejected {reason}", file=sys.stderr)
+        if self.rejected > len(self.reasons):
+            print(f"rejected {self.rejected - len(self.reasons):,} more", file=sys.stderr)
+
+    def _check_flags_match(self) -> None:
+        # A mistyped --ignore would leave in the very column that leaks the label.
+        for flag, pattern in unmatched_patterns(self.file.config, self.file.layouts):
+            if flag in self._reading.fields:
+                raise UserError(f"--{flag} {excerpt(pattern)} matches no column; {self.file.layouts[0].listing}")

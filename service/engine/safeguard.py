@@ -1,0 +1,149 @@
+"""Keeps a model going when its engine raises: the record that does it is found and rejected, and the rest are served.
+
+An engine that raised may be half way through a batch, so the search starts from the state before that batch.
+"""
+
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from driftchain.models.arrays import State
+from driftchain.service.engine.engine import Engine
+from driftchain.service.engine.output import Output, joined
+from driftchain.streams.event import Event, Refusal
+from driftchain.streams.state.journal import Renewal
+from driftchain.streams.state.snapshots import seal, unseal
+
+# After so many failures within one step, the cause may be the state and not the records.
+FAILURES_TO_SUSPECT_THE_STATE = 4
+# Going back after a failure costs a restore. Past this many in a batch, the search goes on without, then checks.
+FAILURES_TO_GO_BACK_FOR = 32
+TRAIL_BYTES = 32 << 20
+
+
+class Processed(NamedTuple):
+    output: Output  # its positions are those of the whole batch
+    events: Sequence[Event]  # those that the engine took
+    renewal: Renewal | None  # what it had to give up before it could
+
+
+class Safeguard:
+    def __init__(self, engine: Engine, rewind: Callable[[], State]) -> None:
+        """`rewind` gives the engine's state as it was before the batch in hand."""
+        self._engine, self._rewind = engine, rewind
+        self._failures = self._failing_step = 0
+
+    def process(self, events: Sequence[Event]) -> Processed:
+        try:
+            return Processed(self._engine.process(events), events, None)
+        except Exception:
+            fault = f"the engine failed, and its batch is taken one record at a time\n{traceback.format_exc()}"
+        watcher = self._engine.monitor.on_labels
+        processed = self._sift(events, seal(self._rewind()))
+        self._engine.monitor.on_labels = watcher
+        processed.output.faults.append(fault)
+        return processed
+
+    def _sift(self, events: Sequence[Event], before: bytes, renewal: Renewal | None = None) -> Processed:
+        engine, failed = self._engine, dict[int, Refusal]()
+        is_sound = False
+        while not is_sound:
+            self._go_back(before, renewal, [])
+            is_sound, taken, outputs = True, list[Event](), []
+            for position, event in enumerate(events):
+                if position in failed:
+                    continue
+                step = engine.step
+                try:
+                    outputs.append(engine.process([event]).placed_at(np.array([position])))
+                    taken.append(event)
+                    continue
+                except Exception as error:
+                    failed[position] = _refusal(error)
+                looks = self._suspects_state(step) and not renewal
+                if looks and (cure := self._cure(before, taken, event)):
+                    processed = self._sift(events, before, cure)
+                    processed.output.faults.append(f"the state kept the engine failing, so the {cure} starts afresh")
+                    return processed
+                is_sound = is_sound and len(failed) <= FAILURES_TO_GO_BACK_FOR
+                if is_sound or looks:
+                    self._go_back(before, renewal, taken)
+        output = joined(outputs)
+        output.refusals.extend(failed.items())
+        return Processed(output, taken, renewal)
+
+    def _suspects_state(self, step: int) -> bool:
+        """A state that is at fault lets no step close. A look costs a few restores, so it is taken ever less often."""
+        self._failures = self._failures + 1 if step == self._failing_step else 1
+        self._failing_step = step
+        return self._failures.bit_count() == 1 and self._failures >= FAILURES_TO_SUSPECT_THE_STATE
+
+    def _cure(self, before: bytes, taken: list[Event], failing: Event) -> Renewal | None:
+        """The least that must start afresh for this record to pass, if its failure is the state's doing."""
+        if self._passes(before, "monitor", [*taken, failing]):
+            return "monitor"
+        # A new model passes over much that a trained one looks at. So it is given up only if an empty event fails too.
+        empty = Event("", "", failing.time, {}, failing.label)
+        if not self._passes(before, None, [*taken, empty]) and self._passes(before, "model", [*taken, failing]):
+            return "model"
+        return None
+
+    def _passes(self, before: bytes, renewal: Renewal | None, events: list[Event]) -> bool:
+        try:
+            self._go_back(before, renewal, events)
+        except Exception:
+            return False
+        return True
+
+    def _go_back(self, before: bytes, renewal: Renewal | None, events: list[Event]) -> None:
+        self._engine.load(unseal(before, dict[str, Any]))
+        if renewal:
+            self._engine.renew(renewal)
+        self._engine.process(events)
+
+
+class Trail:
+    """A saved state and the events since, for a safeguard that has no journal in Kafka to go back by."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._save(engine.state())
+
+    def _save(self, state: State) -> None:
+        self._saved, self._batches, self._size = seal(state), list[bytes](), 0
+
+    def note(self, events: Sequence[Event], can_replay: bool) -> None:
+        """Call after each change to the engine. `can_replay` if all that it did was to process these events."""
+        self._batches.append(batch := msgspec.msgpack.encode(events))
+        self._size += len(batch)
+        if not can_replay or self._size > TRAIL_BYTES:
+            self._save(self._engine.state())
+
+    def rewind(self) -> State:
+        engine = Engine(self._engine.config, unseal(self._saved, dict[str, Any]))
+        for batch in self._batches:
+            engine.process([Event(*fields) for fields in msgspec.msgpack.decode(batch)])
+        self._save(state := engine.state())
+        return state
+
+
+def guarded(engine: Engine) -> Callable[[Sequence[Event]], Output]:
+    """The engine's `process` under a safeguard, for an engine that nothing else moves."""
+    trail = Trail(engine)
+    safeguard = Safeguard(engine, trail.rewind)
+
+    def process(events: Sequence[Event]) -> Output:
+        processed = safeguard.process(events)
+        trail.note(processed.events, can_replay=not processed.renewal)
+        return processed.output
+
+    return process
+
+
+def _refusal(error: Exception) -> Refusal:
+    # The error's own words could quote the record.
+    reason = f"driftchain failed on this record ({type(error).__name__}); that is a bug, and the log has the traceback"
+    return Refusal("internal_error", reason)

@@ -1,0 +1,97 @@
+"""What a run's report is drawn from. Neighbouring steps merge as the run grows, so its size is bounded."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from driftchain.models.arrays import Floats, grown, room_for
+from driftchain.service.engine.observations import Names, Scored
+from driftchain.service.monitoring.quality import CONFIDENCE_BINS, Outcomes
+
+PERIODS = 256
+MAX_NAMES = 20_000
+MAX_EPISODES = 500
+LABELS, SERVED, MAJORITY, REPEAT_LAST, LOSS, MAJORITY_LOSS = range(6)
+# At first every feature's effect changes, because the model is still learning it.
+_LEARNING_LABELS = 2000
+
+
+class History:
+    """A period is `span` steps. The last axis of each table runs over periods."""
+
+    def __init__(self) -> None:
+        self.span, self.steps = 1, 0
+        self.totals = np.zeros((6, PERIODS))
+        self.times = np.full(PERIODS, np.nan)  # of each period's first label
+        self.stream_rows: dict[str, int] = {}
+        self.streams = np.zeros((0, 2, PERIODS), np.float32)  # labels, and wrong answers
+        self.shifts: dict[str, Floats] = {}
+        self.effects: dict[str, Floats] = {}
+        self.reliability = np.zeros((3, 2 * CONFIDENCE_BINS))  # answers, their summed confidence, right answers
+        self.episodes: dict[int, dict[str, Any]] = {}
+        self.alarms = 0
+
+    @property
+    def periods(self) -> int:
+        return -(-self.steps // self.span)
+
+    def means(self) -> Floats:
+        """Each row of `totals`, per label over the whole run."""
+        means: Floats = self.totals.sum(axis=1) / self.totals[LABELS].sum()
+        return means
+
+    def see_labels(self, step: int, names: Names, scored: Scored, outcomes: Outcomes) -> None:
+        period = self._period(step)
+        right = [~outcomes.wrong, scored.majority == scored.labels, scored.repeat_last == scored.labels]
+        losses = [outcomes.loss.sum(), outcomes.majority_loss.sum()]
+        self.totals[:, period] += np.array([len(scored.labels), *map(np.count_nonzero, right), *losses])
+        self.times[period] = np.fmin(self.times[period], scored.times[0])
+
+        answered = outcomes.confidence > 0
+        confidence, count = outcomes.confidence[answered], self.reliability.shape[1]
+        bins = np.minimum(confidence * count, count - 1).astype(np.int64)
+        self.reliability += [np.bincount(bins, weights, count) for weights in (None, confidence, right[0][answered])]
+
+        slots, inverse = np.unique(scored.streams, return_inverse=True)
+        rows = np.array([self._stream_row(names.streams[slot] if slot >= 0 else None) for slot in slots.tolist()])
+        counts = np.column_stack([np.bincount(inverse), np.bincount(inverse, outcomes.wrong)])
+        self.streams = grown(self.streams, room_for(len(self.stream_rows)))
+        self.streams[rows[rows >= 0], :, period] += counts[rows >= 0]
+
+    def see_drift(self, messages: Iterable[dict[str, Any]]) -> None:
+        for message in messages:
+            if message["kind"] == "step":
+                self._see_features(message)
+            elif message["kind"] == "alarm":
+                self.alarms += 1
+                if len(self.episodes) < MAX_EPISODES:
+                    self.episodes[message["episode"]] = message | {"end": None}
+            elif message["episode"] in self.episodes:
+                self.episodes[message["episode"]]["end"] = message
+
+    def _see_features(self, step: dict[str, Any]) -> None:
+        period = self._period(step["step"])
+        moves = [(self.shifts, each["feature"], each["shift"]) for each in step["feature_shift"] if each["stands_out"]]
+        if self.totals[LABELS, :period].sum() > _LEARNING_LABELS:
+            moves += [(self.effects, each["feature"], each["change"]) for each in step["effect_change"]]
+        for table, feature, size in moves:
+            if feature in table or len(table) < MAX_NAMES:
+                sizes = table.setdefault(feature, np.zeros(PERIODS))
+                sizes[period] = max(sizes[period], size)
+
+    def _stream_row(self, name: str | None) -> int:
+        if name is None or (name not in self.stream_rows and len(self.stream_rows) == MAX_NAMES):
+            return -1
+        return self.stream_rows.setdefault(name, len(self.stream_rows))
+
+    def _period(self, step: int) -> int:
+        while step >= self.span * PERIODS:
+            self.span *= 2
+            tables: list[tuple[Any, np.ufunc, float]] = [(self.totals, np.add, 0), (self.streams, np.add, 0)]
+            tables += [(sizes, np.maximum, 0) for sizes in (*self.shifts.values(), *self.effects.values())]
+            for table, combine, empty in (*tables, (self.times, np.fmin, np.nan)):
+                table[..., : PERIODS // 2] = combine(table[..., ::2], table[..., 1::2])
+                table[..., PERIODS // 2 :] = empty
+        self.steps = max(self.steps, step + 1)
+        return step // self.span

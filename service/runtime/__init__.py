@@ -1,0 +1,1 @@
+"""Runs engines on Kafka: replicas, ownership, transactions, recovery and metrics."""

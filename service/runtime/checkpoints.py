@@ -1,0 +1,141 @@
+"""Keeps a model's engine in Kafka: restores it, journals each transaction, and decides when to take a snapshot."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from driftchain.models.arrays import State
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.runtime.recovery import WAYS_OUT, new_engine, recover, save_engine
+from driftchain.service.runtime.status import ModelStatus
+from driftchain.streams.kafka.cluster import Cluster
+from driftchain.streams.kafka.connection import BrokerError
+from driftchain.streams.kafka.publisher import Publisher
+from driftchain.streams.kafka.state_log import StateLog
+from driftchain.streams.records import Answers, Positions
+from driftchain.streams.spans import parse_duration
+from driftchain.streams.state.journal import Entry
+from driftchain.streams.state.snapshots import Damaged, Mark
+
+log = logging.getLogger(__name__)
+
+# However large the state, making snapshots takes at most an eighth of the worker's time.
+WORK_PER_SNAPSHOT = 8
+
+
+class Checkpoints:
+    """Opening this fences the model's previous owner. After any failure, it and its engine must be dropped."""
+
+    def __init__(self, cluster: Cluster, status: ModelStatus) -> None:
+        self._cluster, self._status, self._model = cluster, status, status.name
+        self._publisher = Publisher(cluster, self._model)
+        self.log = StateLog(cluster, self._model)
+        self.mark = Mark(0, time.time(), 0, 0, {})
+        self.meanwhile: Callable[[], None] = lambda: None  # work to do while a commit's records are on their way
+        self._snapshot_sequence = 0
+        self._work_between = parse_duration(cluster.settings.snapshot_after)
+        self._history_interval = parse_duration(cluster.settings.history_interval)
+        # A replay counts as work, so a model that keeps crashing still gets a new snapshot.
+        self._snapshot_due = time.thread_time() + self._work_between
+        self._archive_due = 0.0
+
+    def close(self) -> None:
+        self._publisher.close()
+
+    def restore(self, config: EngineConfig) -> Engine:
+        stored, archived = self.log.read(fenced=True), self.log.history.listing()
+        if stored.untouched:
+            if archived or self._cluster.group_offsets(self._cluster.settings.model_id(self._model)):
+                raise Damaged(f"the model has run before, but its state topic is empty; {WAYS_OUT}")
+            engine = new_engine(config)
+            self.replace(engine, 0, {})
+            return engine
+
+        engine, self.mark, snapshot = recover(stored, self._report_damage)
+        self.log.keep(snapshot)
+        self._snapshot_sequence = snapshot.sequence
+        self._archive_due = archived[-1].time + self._history_interval if archived else 0.0
+        changed = engine.config != config
+        if changed:
+            engine = new_engine(config, engine.state())
+            mark = self._mark_after(engine, self.mark.sequence, self.mark.positions)
+            self.commit(Answers(), Entry("configure", mark, config=config.model_dump()))
+            log.info("carrying on under changed settings", extra={"model": self._model})
+        if changed or snapshot is not stored.snapshots[-1]:
+            self._take_snapshot(engine)
+        return engine
+
+    def committed_state(self) -> State:
+        return recover(self.log.read(fenced=True), self._report_damage).engine.state()
+
+    def replace(self, engine: Engine, sequence: int, positions: Positions) -> None:
+        """Make `engine` the model's state, after the entry `sequence`. It counts only once the whole of it is in."""
+        mark = self._mark_after(engine, sequence, positions)
+        self.log.add_snapshot(save_engine(engine, mark), mark)
+        while not self.log.last_transaction_is_next:
+            self.commit(Answers(), None)
+        self.commit(Answers(), Entry("replace", mark))
+        self._snapshot_sequence = mark.sequence
+
+    def archive(self, engine: Engine, mark: Mark) -> float:
+        """Add a rollback point, and return its time."""
+        self.log.archive(save_engine(engine, mark), mark, now := time.time())
+        self._finish_snapshot()
+        return now
+
+    @property
+    def busy(self) -> bool:
+        return self.log.busy
+
+    def prepare(self, engine: Engine) -> None:
+        """Called before the engine gets input, so that the history holds the state from before a burst of labels."""
+        if self.busy:
+            return
+        if time.time() >= self._archive_due:
+            self.log.archive(self._take_snapshot(engine), self.mark, time.time())
+            self._archive_due = time.time() + self._history_interval
+        elif time.thread_time() >= self._snapshot_due and self.mark.sequence > self._snapshot_sequence:
+            self._take_snapshot(engine)
+
+    def commit(self, answers: Answers, entry: Entry | None) -> None:
+        if entry:
+            self.mark = entry.mark
+        was_busy = self.busy
+        positions = entry.mark.positions if entry else {}
+        self._publisher.commit(answers, *self.log.next_records(entry), positions, self.meanwhile)
+        if was_busy and not self.busy:
+            log.debug("snapshot committed", extra={"model": self._model})
+        try:
+            self.log.trim()
+        except BrokerError as error:  # the next snapshot's trim makes up for it
+            self._status.failed("trim")
+            log.warning("%s", error, extra={"model": self._model})
+
+    def hand_over(self, engine: Engine) -> None:
+        """Leave a snapshot with no journal after it."""
+        self._finish_snapshot()
+        if self.mark.sequence > self._snapshot_sequence:
+            self._take_snapshot(engine)
+            self._finish_snapshot()
+
+    def _finish_snapshot(self) -> None:
+        while self.busy:
+            self.commit(Answers(), None)
+
+    def _take_snapshot(self, engine: Engine) -> bytes:
+        log.debug("snapshot begun", extra={"model": self._model})
+        started = time.thread_time()
+        sealed = save_engine(engine, self.mark)
+        self.log.add_snapshot(sealed, self.mark)
+        self._snapshot_sequence = self.mark.sequence
+        self._snapshot_due = started + max(self._work_between, WORK_PER_SNAPSHOT * (time.thread_time() - started))
+        self._status.snapshot_written(len(sealed))
+        return sealed
+
+    def _mark_after(self, engine: Engine, sequence: int, positions: Positions) -> Mark:
+        return Mark(sequence + 1, time.time(), engine.step, engine.counts["events"], positions)
+
+    def _report_damage(self, fault: str) -> None:
+        self._status.failed("snapshot")
+        log.error("%s; trying an older one", fault, extra={"model": self._model})

@@ -1,0 +1,161 @@
+"""Prometheus metrics. Each scrape reads the models' status afresh, so retired streams and lost models vanish."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any, get_args
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from driftchain.service.runtime.status import PHASES, ModelStatus
+from driftchain.streams.decode.refusals import Code
+
+MAX_CLASSES = 20
+_SCOPES = ("model", "stream")
+_REJECT_CODES = (*get_args(Code), "ambiguous_label", "ambiguous_record", "too_many_classes", "internal_error", "gap")
+_ERROR_KINDS = ("transaction", "restore", "gap", "snapshot", "trim", "internal")
+
+_COUNTERS = {
+    "events": "Events answered.",
+    "events_repeated": "Events that came again with the same id and content; answered, and not learned again.",
+    "labels_learned": "Labels learned.",
+    "labels_duplicate": "Second labels for one event; not learned.",
+    "labels_unmatched": "Labels that expired with no event.",
+    "labels_late": "Labels learned after their event's step had closed.",
+    "labels_assumed": "Labels taken from unlabelled_as.",
+    "events_expired": "Events whose label never came.",
+    "events_sampled_out": "Events answered but not kept for their label, because too many were waiting.",
+    "times_ignored": "Event times too far from their neighbours to be believed.",
+    "streams_retired": "Idle streams that gave up their slot.",
+    "columns_retired": "Idle columns that gave up their slot.",
+    "classes_retired": "Rare classes that were idle for long, and are no longer predicted.",
+    "cells_ignored": "Cells of fields that have no column.",
+    "learner_faults": "Learners that were reset, and rebuilds that failed.",
+    "solves_unconverged": "Solves of a link or a twin's plane that stopped short of their tolerance.",
+    "rebuilds": "Refits of the feature map.",
+    "steps": "Steps closed.",
+    "twin_admissions": "Samples that the twins admitted.",
+    "snapshots": "Snapshots written.",
+    "rejects": "Records and array elements rejected.",
+    "errors": "Failures of the worker.",
+    "alarms": "Alarms raised.",
+}
+_GAUGES = {
+    "model_phase": "1 for the phase that the model is in on this replica.",
+    "lag_records": "Input records not yet processed.",
+    "last_commit_timestamp_seconds": "When the last transaction was committed.",
+    "snapshot_bytes": "Size of the last snapshot.",
+    "streams": "Streams with a slot.",
+    "classes": "Classes known.",
+    "columns": "Columns with a slot.",
+    "categories": "Text categories known.",
+    "waiting_events": "Events waiting for their label.",
+    "waiting_labels": "Labels waiting for their event.",
+    "waiting_sample_rate": "Share of unlabelled events that are kept for their label.",
+    "open_alarms": "Alarms that have not recovered.",
+    "stream_alarm": "1 for a stream with an open alarm.",
+    "step": "Number of the last closed step.",
+    "step_labels": "Labels in the last step.",
+    "accuracy": "Accuracy in the last step.",
+    "balanced_accuracy": "Mean recall over the classes of the last step.",
+    "log_loss": "Log loss in the last step.",
+    "calibration_error": "Mean gap between confidence and accuracy in the last step.",
+    "class_share": "Share of the last step's labels.",
+    "chain_movement": "Share of the last step's decisions that retraining the shared link changed.",
+    "stream_divergence": "Share of a stream's decisions on which its twin and the shared link differ.",
+    "feature_shift": "How much further than usual a feature's distribution has moved, from 0 to 1.",
+    "effect_change": "How far a feature's effect on the decision has moved, as a share of the margins' spread.",
+    "core_set_size": "Samples in the last step's core set.",
+}
+_HISTOGRAMS = {
+    "latency_seconds": "From an input record's timestamp to the commit of its answer.",
+    "commit_duration_seconds": "Time to commit a transaction.",
+    "restore_duration_seconds": "Time to restore a model.",
+    "solve_duration_seconds": "Time to retrain the chains when a step closes.",
+}
+_LABELS = {
+    **dict.fromkeys(("accuracy", "balanced_accuracy", "log_loss"), "predictor"),
+    **dict.fromkeys(("alarms", "open_alarms"), "scope"),
+    **dict.fromkeys(("stream_alarm", "stream_divergence"), "stream"),
+    **dict.fromkeys(("feature_shift", "effect_change"), "feature"),
+    "rejects": "reason",
+    "errors": "kind",
+    "model_phase": "phase",
+    "lag_records": "topic",
+    "class_share": "class",
+}
+
+# One value, or one for each value of the metric's own label.
+Reading = float | Mapping[str, float] | None
+
+
+class StatusCollector(Collector):
+    def __init__(self, models: Iterable[ModelStatus]) -> None:
+        self._models = list(models)
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {
+            name: family(f"driftchain_{name}", text, labels=["model", *([_LABELS[name]] if name in _LABELS else [])])
+            for family, texts in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES))
+            for name, text in texts.items()
+        }
+        histograms = [
+            HistogramMetricFamily(f"driftchain_{name}", text, labels=["model"]) for name, text in _HISTOGRAMS.items()
+        ]
+        for model in self._models:
+            with model.lock:
+                readings = _service_readings(model) | (_step_readings(model.latest_step) if model.latest_step else {})
+                timed = (model.latency, model.commits, model.restores, model.solves)
+                for histogram, durations in zip(histograms, timed, strict=True):
+                    bounds = [floatToGoString(bound) for bound in (*durations.bounds, float("inf"))]  # type: ignore[no-untyped-call]
+                    buckets = list(zip(bounds, accumulate(durations.counts.tolist()), strict=True))
+                    histogram.add_metric([model.name], buckets, durations.total)
+            for name, family in families.items():
+                reading = readings.get(name)
+                if isinstance(reading, Mapping):
+                    for label, value in reading.items():
+                        family.add_metric([model.name, label], value)
+                elif reading is not None:
+                    family.add_metric([model.name], reading)
+        yield from families.values()
+        yield from histograms
+
+
+def _service_readings(model: ModelStatus) -> dict[str, Reading]:
+    alarmed = [alarm["stream"] for alarm in model.open_alarms if alarm["scope"] == "stream"]
+    return {
+        **{name: model.counts[name] for name in _COUNTERS},
+        **model.gauges,
+        # A series that starts at 0 lets increase() see its first rise.
+        "rejects": dict.fromkeys(_REJECT_CODES, 0) | model.rejects,
+        "errors": dict.fromkeys(_ERROR_KINDS, 0) | model.errors,
+        "alarms": {scope: model.alarms[scope] for scope in _SCOPES},
+        "model_phase": {phase: float(phase == model.phase) for phase in PHASES},
+        "lag_records": model.lag,
+        "last_commit_timestamp_seconds": model.last_commit_time,
+        "snapshot_bytes": model.snapshot_bytes,
+        "open_alarms": {"model": len(model.open_alarms) - len(alarmed), "stream": len(alarmed)}
+        if model.gauges
+        else None,
+        "stream_alarm": dict.fromkeys(alarmed, 1.0),
+        "feature_shift": {entry["feature"]: entry["shift"] - entry["usual"] for entry in model.feature_shift},
+    }
+
+
+def _step_readings(step: Mapping[str, Any]) -> dict[str, Reading]:
+    predictors = {"served": step["quality"], **step["baselines"]}
+    return {
+        **{
+            measure: {name: scores[measure] for name, scores in predictors.items() if scores.get(measure) is not None}
+            for measure in ("accuracy", "balanced_accuracy", "log_loss")
+        },
+        "calibration_error": step["quality"]["calibration_error"],
+        "step": step["step"],
+        "step_labels": step["labels"],
+        "class_share": dict(sorted(step["class_balance"].items(), key=lambda item: -item[1])[:MAX_CLASSES]),
+        "chain_movement": step["chain_movement"],
+        "stream_divergence": {entry["stream"]: entry["divergence"] for entry in step["stream_divergence"]},
+        "effect_change": {entry["feature"]: entry["change"] for entry in step["effect_change"]},
+        "core_set_size": step["core_set_size"],
+    }

@@ -1,0 +1,127 @@
+"""An engine to bytes, and back from a snapshot and the journal after it."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import ValidationError
+
+from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.engine import ROUND, Engine
+from driftchain.service.engine.safeguard import guarded
+from driftchain.streams.errors import UserError
+from driftchain.streams.event import Event
+from driftchain.streams.state.chunks import Whole
+from driftchain.streams.state.journal import Entry, read_entry
+from driftchain.streams.state.snapshots import Damaged, Mark, Snapshot, seal, unseal
+
+if TYPE_CHECKING:
+    from driftchain.streams.kafka.state_log import Stored
+
+log = logging.getLogger(__name__)
+
+WAYS_OUT = "stop its replicas, then run `driftchain state rollback`, `import` or `reset`"
+
+
+class Recovered(NamedTuple):
+    engine: Engine
+    mark: Mark
+    snapshot: Whole
+
+
+def save_engine(engine: Engine, mark: Mark | None = None) -> bytes:
+    return seal(Snapshot(engine.config.model_dump(), engine.state(), mark))
+
+
+def load_engine(sealed: bytes) -> tuple[Engine, Mark | None]:
+    snapshot = unseal(sealed, Snapshot)
+    return new_engine(_stored_config(snapshot.config), snapshot.state), snapshot.mark
+
+
+def new_engine(config: EngineConfig, state: dict[str, Any] | None = None) -> Engine:
+    return Engine(config, state, time.perf_counter)
+
+
+def recover(stored: "Stored", on_damage: Callable[[str], None]) -> Recovered:
+    """The engine as the last committed transaction left it, from the newest snapshot that leads there."""
+    fault = "no snapshot is left in its state topic"
+    for snapshot in reversed(stored.snapshots):
+        try:
+            engine, mark = load_engine(snapshot.content or b"")
+            if mark is None or mark.sequence != snapshot.sequence:
+                raise Damaged("it is not the snapshot that its key names")
+        except Damaged as error:
+            fault = f"the snapshot at offset {snapshot.offset} cannot be read: {error}"
+            on_damage(fault)
+            continue
+        try:
+            return Recovered(*_caught_up(engine, mark, snapshot, stored), snapshot)
+        except Damaged as error:
+            # Every older snapshot would need the same entry.
+            fault = str(error) if snapshot is stored.snapshots[-1] else f"{fault}, and {error}"
+            break
+    raise Damaged(f"the model's state is damaged ({fault}); {WAYS_OUT}")
+
+
+def last_mark(stored: "Stored") -> Mark | None:
+    """Where the model stands, which may be known even when its engine cannot be recovered."""
+    try:
+        return unseal(stored.entries.get(stored.latest) or b"", Entry).mark
+    except UserError:
+        return None
+
+
+def _entries_after(sequence: int, stored: "Stored") -> Iterator[Entry]:
+    for number in range(sequence + 1, stored.latest + 1):
+        if (sealed := stored.entries.get(number)) is None:
+            raise Damaged(f"journal entry {number} is missing")
+        try:
+            entry = read_entry(sealed)
+        except Damaged as error:
+            raise Damaged(f"journal entry {number} cannot be read: {error}") from error
+        if entry.action == "replace":
+            raise Damaged("the snapshots before it are from before an import, a rollback or a reset")
+        yield entry
+
+
+def _caught_up(engine: Engine, mark: Mark, snapshot: Whole, stored: "Stored") -> tuple[Engine, Mark]:
+    try:
+        return _replay(engine, mark, _entries_after(mark.sequence, stored), Engine.process)
+    except UserError:
+        raise
+    except Exception:
+        # These events passed once, perhaps under another version. They have their answers, so the rest can go on.
+        log.exception("the journal fails in a replay; leaving out the records that do it")
+        engine = load_engine(snapshot.content or b"")[0]
+        return _replay(engine, mark, _entries_after(mark.sequence, stored), lambda at, events: guarded(at)(events))
+
+
+def _replay(
+    engine: Engine, mark: Mark, entries: Iterator[Entry], process: Callable[[Engine, Sequence[Event]], object]
+) -> tuple[Engine, Mark]:
+    # Batching changes no output, and a quiet model's entries hold one event each.
+    events: list[Event] = []
+    for entry in entries:
+        if entry.action != "process" or entry.renewal or len(events) >= ROUND:
+            process(engine, events)
+            events = []
+        mark = entry.mark
+        if entry.renewal:
+            engine.renew(entry.renewal)
+        if entry.action == "process":
+            events += entry.events
+        elif entry.action == "tick":
+            engine.tick()
+        else:
+            engine = new_engine(_stored_config(entry.config), engine.state())
+    process(engine, events)
+    return engine, mark
+
+
+def _stored_config(config: dict[str, Any]) -> EngineConfig:
+    try:
+        return EngineConfig.model_validate(config)
+    except ValidationError as error:
+        names = ", ".join(str(fault["loc"][0]) for fault in error.errors() if fault["loc"])
+        raise UserError(f"the state was saved with settings ({names}) that need a newer driftchain") from error

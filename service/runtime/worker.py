@@ -1,0 +1,142 @@
+"""One model's work, a transaction at a time: read, decode, predict and learn, commit."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from driftchain.models.arrays import State
+from driftchain.service.config import ModelConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.engine.safeguard import Processed, Safeguard
+from driftchain.service.runtime.logs import Complaints, log_alarms
+from driftchain.service.runtime.status import ModelStatus
+from driftchain.streams.decode.decoder import Decoder
+from driftchain.streams.intake import Batch
+from driftchain.streams.messages import drift_message
+from driftchain.streams.records import Answers, Progress, Record
+from driftchain.streams.state.journal import Entry
+from driftchain.streams.state.snapshots import Mark
+
+log = logging.getLogger(__name__)
+
+# A batch this large means that more is waiting.
+BACKLOG_EVENTS = 4096
+
+
+class Source(Protocol):
+    waiting_for: str | None
+
+    @property
+    def lag(self) -> dict[str, int]:
+        """Unprocessed records, for each topic that can be read."""
+
+    @property
+    def caught_up(self) -> bool: ...
+
+    def peek(self, wait: float) -> Sequence[Record]: ...
+
+    def advance(self, count: int) -> Progress: ...
+
+
+class Sink(Protocol):
+    mark: Mark  # of the last entry
+
+    @property
+    def busy(self) -> bool:
+        """Whether part of a snapshot is still to be committed."""
+
+    def prepare(self, engine: Engine) -> None: ...
+
+    def committed_state(self) -> State:
+        """The engine's, as the last commit left it."""
+
+    def commit(self, answers: Answers, entry: Entry | None) -> None: ...
+
+
+class Worker:
+    def __init__(
+        self, name: str, config: ModelConfig, engine: Engine, status: ModelStatus, source: Source, sink: Sink
+    ) -> None:
+        self._name, self._config, self._engine, self._status = name, config, engine, status
+        self._source, self._sink = source, sink
+        self._safeguard = Safeguard(engine, sink.committed_state)
+        self._decoders = {topic: Decoder(topic, topic_config) for topic, topic_config in config.topics.items()}
+        self._last_input = time.monotonic()
+        self._waiting = Complaints(log, model=name)
+        self._may_read_ahead = False
+        self._ahead: tuple[Batch, Progress] | None = None
+
+    def cycle(self, wait: float) -> None:
+        """If this raises, the engine may be ahead of what was committed, and must be dropped."""
+        engine, sink = self._engine, self._sink
+
+        # 1. Read and decode as much as one transaction should hold.
+        (batch, progress), self._ahead = self._ahead or self._read(0 if sink.busy else wait), None
+        if batch.records:
+            self._last_input = time.monotonic()
+        # A tick takes the place of a batch, so it may come only where there is none.
+        ticks = not batch.records and self._tick_is_due()
+        if not (batch.records or ticks or progress.moved):
+            if sink.busy:
+                sink.commit(Answers(), None)
+            return
+
+        # 2. Predict and learn.
+        sink.prepare(engine)
+        output, taken, renewal = Processed(engine.tick(), [], None) if ticks else self._safeguard.process(batch.events)
+
+        # 3. Commit the answers, with the journal entry that repeats step 2 and the positions after step 1.
+        codes, rejected = batch.rejects(output.refusals, progress.gaps, self._config.reject_bytes)
+        answers = Answers(batch.answers(output.predictions), list(map(drift_message, output.drift)), rejected)
+        mark = Mark(sink.mark.sequence + 1, time.time(), engine.step, engine.counts["events"], progress.positions)
+        started, self._may_read_ahead = time.perf_counter(), len(batch.events) >= BACKLOG_EVENTS
+        sink.commit(answers, Entry("tick" if ticks else "process", mark, list(taken), renewal=renewal))
+
+        # 4. Only now has any of it happened.
+        seconds = time.perf_counter() - started
+        stamps = np.array([record.timestamp for record in batch.records], np.float64)
+        latencies = time.time() - stamps[stamps >= 0] / 1000
+        self._status.committed(engine, seconds=seconds, drift=output.drift, reject_codes=codes, latencies=latencies)
+        log_alarms(self._name, output.drift)
+        for fault in output.faults:
+            self._status.failed("internal")
+            message, _, trace = fault.partition("\n")
+            log.error("%s", message, extra={"model": self._name} | ({"traceback": trace} if trace else {}))
+        for gap in progress.gaps:
+            self._status.failed("gap")
+            log.error("input is missing", extra={"model": self._name, **gap._asdict()})
+
+    def read_ahead(self) -> None:
+        """For the sink to call while it waits for the broker: in a backlog, do the next cycle's step 1."""
+        if self._may_read_ahead:
+            self._may_read_ahead, self._ahead = False, self._read(0)
+
+    def _read(self, wait: float) -> tuple[Batch, Progress]:
+        batch = Batch(self._source.peek(wait), self._decoders)
+        progress = self._source.advance(len(batch.records))
+        self._show_source()
+        return batch, progress
+
+    def _tick_is_due(self) -> bool:
+        slice_seconds = self._engine.config.step_seconds
+        return (
+            self._config.idle_ticks
+            and slice_seconds is not None
+            and time.monotonic() - self._last_input > slice_seconds
+            and self._engine.can_close_step
+            and self._source.caught_up
+        )
+
+    def _show_source(self) -> None:
+        lag, waiting_for = self._source.lag, self._source.waiting_for
+        self._status.set_lag(lag)
+        # One missing topic of several does not stop the others.
+        self._status.enter("waiting" if waiting_for and not lag else "running")
+        if waiting_for:
+            # The cause after the colon changes with every try.
+            self._waiting.warn(f"waiting for {waiting_for}", about=waiting_for.partition(":")[0])
+        elif self._waiting.end():
+            log.info("reading", extra={"model": self._name, "topics": list(lag)})

@@ -1,0 +1,96 @@
+"""Which field of a record is the id, stream, time or label, and which fields are features."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from driftchain.streams.decode.refusals import MAX_FIELDS, MAX_NAME_LENGTH, Refused, excerpt
+from driftchain.streams.decode.topics import ROLES, TopicConfig, is_key
+
+
+@lru_cache(maxsize=20_000)
+def fold_name(name: str) -> str:
+    """`Order ID` and `order_id` are one name to a field map."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+@lru_cache(maxsize=20_000)
+def matches(patterns: tuple[str, ...], name: str) -> bool:
+    """Whether a pattern names this field or an object around it."""
+    choices = "|".join(".*".join(map(re.escape, fold_name(pattern).split("*"))) for pattern in patterns)
+    return bool(patterns) and re.match(rf"(?:{choices})(?:\.|\Z)", fold_name(name), re.DOTALL) is not None
+
+
+def check_names(names: Sequence[str]) -> None:
+    if len(names) > MAX_FIELDS:
+        raise Refused("too_large", f"there are {len(names):,} fields; the limit is {MAX_FIELDS:,}")
+    if len(longest := max(names, key=len, default="")) > MAX_NAME_LENGTH:
+        raise Refused("too_large", f"the field name {excerpt(longest)} is over {MAX_NAME_LENGTH} characters")
+
+
+class Layout:
+    """The field map applied to one list of dotted names. Records with the same names share a layout."""
+
+    def __init__(self, names: Sequence[str], config: TopicConfig) -> None:
+        check_names(names)
+        self.names = names
+        folded = list(map(fold_name, names))
+        self.roles: dict[str, str | None] = {role: _find(config.path(role), names, folded) for role in ROLES}
+        # A field that the user named must be there; a typing error would otherwise pass for an absent value.
+        self.absent = [
+            role for role in ROLES if getattr(config, role) and not is_key(config.path(role)) and not self.roles[role]
+        ]
+
+        holder = fold_name(config.path("features"))
+        depth = holder.count(".") + 1
+        self.inside = inside = {
+            name: name.split(".", depth)[-1]
+            for name, key in zip(names, folded, strict=True)
+            if holder and key.startswith(f"{holder}.")
+        }
+        self.holder = _find(config.path("features"), names, folded)  # set where it is null, empty or no object
+        self.has_features_object = bool(inside)
+        is_flat = not (inside or config.features)
+        taken = set(self.roles.values())
+
+        self.features: dict[str, str] = {}  # the name of each feature, by the field that holds it
+        self.categories: list[str] = []
+        for source, name in ({name: name for name in names} if is_flat else inside).items():
+            if source in taken or config.role == "labels" or _listed(config.ignore, source, name):
+                continue
+            if config.use is None or _listed(config.use, source, name):
+                self.features[source] = name
+                if _listed(config.categories, source, name):
+                    self.categories.append(name)
+        self.dropped = [name for name in names if name not in self.features]
+        # Each feature is taken as it stands, under its own name.
+        self.is_plain = is_flat and not (self.categories or self.absent)
+
+    @property
+    def listing(self) -> str:
+        """The names, for a message; labels tend to stand first or last."""
+        quoted = list(map(excerpt, self.names))
+        return "the columns are " + ", ".join(quoted if len(quoted) <= 12 else [*quoted[:8], "…", *quoted[-3:]])
+
+
+def unmatched_patterns(config: TopicConfig, layouts: Sequence[Layout]) -> list[tuple[str, str]]:
+    """`(setting, pattern)` for each pattern that names no field: most likely a typing error."""
+    names = {name for layout in layouts for name in (*layout.names, *layout.inside.values())}
+    return [
+        (setting, pattern)
+        for setting in ("use", "ignore", "categories")
+        for pattern in getattr(config, setting) or ()
+        if not any(matches((pattern,), name) for name in names)
+    ]
+
+
+def _find(path: str, names: Sequence[str], folded: list[str]) -> str | None:
+    if not path or is_key(path):
+        return None
+    if path in names:
+        return path
+    return names[folded.index(fold_name(path))] if fold_name(path) in folded else None
+
+
+def _listed(patterns: tuple[str, ...], source: str, name: str) -> bool:
+    return bool(patterns) and (matches(patterns, name) or matches(patterns, source))

@@ -1,0 +1,1 @@
+"""What a model stores: snapshots, the journal, and the tables and buffers inside them."""
