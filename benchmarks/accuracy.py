@@ -6,6 +6,7 @@ python -m benchmarks.accuracy DATA_FOLDER [peers] [ablation] [decay] [sharing]
 import argparse
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import msgspec
@@ -15,19 +16,10 @@ from threadpoolctl import threadpool_limits
 from benchmarks import peers
 from benchmarks.suite import DataSet, best_peers, print_row, set_names
 from driftchain.models.arrays import grown
-from driftchain.models.online import turn
 from driftchain.models.online.blend import Blend
+from driftchain.models.online.members import MEMBERS, SlowChain, Twins
+from driftchain.models.online.rota import Rota
 from driftchain.service.monitoring.scoring import Scorecard
-
-PARTS = {
-    "twin": [turn.TWIN],
-    "fast chain": [turn.FAST_MARGIN],
-    "stream offsets": [turn.STREAM_OFFSET],
-    "running means": range(turn.RECENT, turn.INPUTS),
-    "tiles": [turn.TILES],
-    "trees": [turn.TREES],
-    "neighbours": [turn.NEIGHBOURS],
-}
 
 
 def beside_peers(folder, names):
@@ -46,30 +38,35 @@ def beside_peers(folder, names):
     print(f"Accuracy is higher on {np.sum(np.array(leads) > 0)}; its worst lead is {min(leads):.2f} points.")
 
 
-def with_inputs_left_out(data, variants):
-    """Log loss for each list of the blend's inputs left out. The learners run once, under one blend a variant.
+def with_members_left_out(data, variants):
+    """Log loss for each list of members left out. The members run once, with no rest, under one blend a variant.
 
-    The labels of a late class that come before the learners model it are not scored.
+    The labels of a late class that come before the ensemble models it are not scored.
     """
-    blends, cards = [Blend.fresh() for _ in variants], [Scorecard() for _ in variants]
+    inputs = [each for kind in MEMBERS for each in kind.inputs]
+    blends, cards = [Blend(inputs) for _ in variants], [Scorecard() for _ in variants]
+    masks = [~np.isin(blends[0].names, [each.name for kind in kinds for each in kind.inputs]) for kinds in variants]
     blend_run, blend_change = Blend.run, Blend.change_classes
-    served = [np.zeros((0, 0)) for _ in variants]
+    answers = [np.zeros((0, 0)) for _ in variants]
 
-    def run_all(own, items):
-        blend_run(own, items)
-        for index, (blend, left_out) in enumerate(zip(blends, variants, strict=True)):
-            served[index] = grown(served[index], *items.probabilities.shape)
-            served[index][items.rows[items.labels < 0]] = 0
-            inputs = items.inputs.copy()
-            inputs[:, :, left_out] = 0
-            blend_run(blend, items._replace(inputs=inputs, probabilities=served[index]))
-            cards[index].add_rows(served[index][items.rows[items.labels >= 0]], items.labels[items.labels >= 0])
+    def run_all(own, served, rows, labels, *rest):
+        blend_run(own, served, rows, labels, *rest)
+        used, places = np.unique(rows, return_inverse=True)
+        for index, (blend, mask) in enumerate(zip(blends, masks, strict=True)):
+            answers[index] = grown(answers[index], *served.probabilities.shape)
+            answers[index][rows[labels < 0]] = 0
+            part = SimpleNamespace(
+                known=served.known[used], inputs=served.inputs[used] * mask, probabilities=answers[index][used]
+            )
+            blend_run(blend, part, places, labels, *rest)
+            answers[index][used] = part.probabilities
+            cards[index].add(part.probabilities[places[labels >= 0]], labels[labels >= 0])
 
     def change_all(own, *change):
         for blend in own, *blends:
             blend_change(blend, *change)
 
-    with patch.multiple(Blend, run=run_all, change_classes=change_all):
+    with patch.multiple(Blend, run=run_all, change_classes=change_all), patch.object(Rota, "review"):
         data.score(data.records())
     return [card.log_loss for card in cards]
 
@@ -83,15 +80,18 @@ def one_model_per_stream(data):
 
 
 def ablation(folder, names):
-    others = {name: list(inputs) for name, inputs in PARTS.items()}
-    beside_chain = [column for inputs in others.values() for column in inputs]
-    variants = {"chain alone": beside_chain, "chain and twin": beside_chain[1:], "everything": []}
-    variants |= {f"no {name}": inputs for name, inputs in others.items()}
+    others = [kind for kind in MEMBERS if kind is not SlowChain]
+    variants = {
+        "chain alone": others,
+        "chain and twin": [kind for kind in others if kind is not Twins],
+        "everything": [],
+    }
+    variants |= {f"no {kind.name}": [kind] for kind in others}
     print_row("set", *variants, "one model per stream", head=True)
     changes = []
     for name in names:
         data = DataSet.load(folder, name)
-        losses = with_inputs_left_out(data, list(variants.values()))
+        losses = with_members_left_out(data, list(variants.values()))
         losses.append(one_model_per_stream(data).log_loss if len(data.by_stream()) > 1 else losses[2])
         changes.append(np.array(losses) / losses[2] - 1)
         print_row(name, *(f"{loss:.4f}" for loss in losses))
@@ -116,7 +116,7 @@ def decay(folder, _):
     for year in np.unique(years):
         cards = Scorecard(), Scorecard()
         for card, probabilities in zip(cards, (ours, theirs), strict=True):
-            card.add_rows(probabilities[years == year], task.labels[years == year])
+            card.add(probabilities[years == year], task.labels[years == year])
         print_row(year, cards[0].labels, *(f"{card.log_loss:.4f}" for card in cards))
 
 

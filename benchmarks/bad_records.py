@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.suite import DataSet, print_row
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.replay import replay
+from driftchain.service.replay.batches import replay
+from driftchain.streams.batch import batch_of
 from driftchain.streams.event import LABEL, Event
 
 SETS = ("weather_aus", "beijing_air", "flights", "rotating")
@@ -27,11 +28,11 @@ BUSY_STREAM = "busy"
 def figures(records, scored, **settings):
     """Accuracy, and the mean probability of the class 1, on the first answers to the scored events."""
     answers = {}
-    for batch, output in replay(Engine(EngineConfig(**settings)), records):
+    for batch, output in replay(Engine(EngineConfig(**settings)), [batch_of(list(records))]):
         classes = output.predictions.classes
         for position, row in zip(output.predictions.positions, output.predictions.probabilities, strict=True):
             if 1 in classes:
-                answers.setdefault(batch[position].id, (classes[row.argmax()], row[classes.index(1)]))
+                answers.setdefault(batch.ids[position], (classes[row.argmax()], row[classes.index(1)]))
     return np.mean([(answers[e.id][0] == e.label, answers[e.id][1]) for e in scored], axis=0)
 
 

@@ -6,22 +6,22 @@ No figure here depends on the machine's speed.
 """
 
 import argparse
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from river import drift, linear_model, preprocessing
 
+from benchmarks.suite import DataSet, set_names
 from driftchain.service.cli.fleet import EVENTS_AN_HOUR, FEATURES, START, Drift, Fleet
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.label_delay import delay_labels
-from driftchain.service.replay import replay
+from driftchain.service.replay.batches import replay
+from driftchain.streams.batch import batch_of
 from driftchain.streams.event import Event
-from driftchain.streams.files.event_file import EventFile
 
 STREAMS = 24
 SUDDEN_HORIZON = 4000
@@ -40,7 +40,9 @@ def fleet_events(drifts: list[Drift], count: int, seed: int, streams: int = STRE
 
 
 def drift_messages(events: Iterable[Event], config: EngineConfig | None = None) -> Iterator[dict]:
-    for _, output in replay(Engine(config or EngineConfig()), events):
+    remaining = iter(events)
+    batches = map(batch_of, iter(lambda: list(islice(remaining, 4096)), []))
+    for _, output in replay(Engine(config or EngineConfig()), batches):
         yield from output.drift
 
 
@@ -153,9 +155,9 @@ def features(options: argparse.Namespace) -> None:
 
 def real(options: argparse.Namespace) -> None:
     table("Alarms on the data sets", "set", "labels", "model alarms", "stream alarms", *list(DETECTORS)[1:])
-    for name, settings in json.loads((options.data / "suite.json").read_text()).items():
-        config, events = EngineConfig(step=settings["step"]), list(EventFile(options.data / f"{name}.csv.gz"))
-        messages = drift_messages(delay_labels(events, settings["label_delay"], config), config)
+    for name in set_names(options.data):
+        data = DataSet.load(options.data, name)
+        events, messages = data.events, [message for output in data.outputs(data.records()) for message in output.drift]
         scopes = Counter(message["scope"] for message in messages if message["kind"] == "alarm")
         row(name, f"{len(events):,}", scopes["model"], scopes["stream"], *peer_alarm_counts(events))
 

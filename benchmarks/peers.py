@@ -45,7 +45,7 @@ class Task:
 
     def score(self, probabilities):
         card = Scorecard()
-        card.add_rows(probabilities, self.labels)
+        card.add(probabilities, self.labels)
         return card
 
     def no_answers(self):

@@ -16,11 +16,14 @@ from pathlib import Path
 import numpy as np
 import pydantic
 
+from driftchain.streams.batch import concatenated
 from driftchain.streams.decode.decoder import Decoder
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.event import Predictions
 from driftchain.streams.files.event_file import EventFile
+from driftchain.streams.intake import MAX_EVENTS, Intake
 from driftchain.streams.messages import event_record, prediction_messages
+from driftchain.streams.records import Record
 
 
 class PydanticEvent(pydantic.BaseModel):
@@ -58,19 +61,23 @@ def json_predictions(events, predictions):
 
 def comparisons(path):
     """(work, the peer, ours, theirs), the last two as functions that return something to iterate over."""
-    events = list(EventFile(path))
+    events = list(batch := concatenated(list(EventFile(path))))
     count, chance = len(events), np.random.default_rng(0).random(len(events))
     predictions = Predictions(
         np.arange(count), np.column_stack([chance, 1 - chance]), np.zeros(count, np.int64), [0, 1]
     )
 
     def decoding(work, shape, peer):
-        values, decode = [event_record(event, shape)[1] for event in events], Decoder("t", TopicConfig()).decode
-        ours, theirs = (
-            (lambda: (decode(v, None, 0, 0, 0) for v in values)),
-            lambda: map(peer.model_validate_json, values),
-        )
-        return work, "pydantic", ours, theirs
+        values, decoders = [event_record(event, shape)[1] for event in events], {"t": Decoder("t", TopicConfig())}
+        records = [Record("t", 0, 0, 0, None, value) for value in values]
+
+        def ours():
+            start = 0
+            while start < len(records):
+                yield (intake := Intake(records[start : start + MAX_EVENTS], decoders))
+                start += len(intake.records)
+
+        return work, "pydantic", ours, lambda: map(peer.model_validate_json, values)
 
     return count, [
         decoding("decode, with features", TopicConfig(), PydanticEvent),
@@ -78,7 +85,7 @@ def comparisons(path):
         (
             "encode a prediction",
             "json",
-            lambda: prediction_messages(events, predictions),
+            lambda: prediction_messages(batch, predictions),
             lambda: json_predictions(events, predictions),
         ),
         ("read a CSV row", "csv.DictReader", lambda: EventFile(path), lambda: dict_reader(path)),

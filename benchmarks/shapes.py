@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.suite import print_row
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
+from driftchain.streams.batch import batch_of
 from driftchain.streams.event import Event
 
 USUAL = {"events": 50_000, "columns": 20, "streams": 50, "classes": 2, "step": 2048, "batch": 1000}
@@ -42,10 +43,12 @@ def measure(shape):
     def generate(start, count):
         cells = random.normal(size=(count, columns))
         labels = (cells @ truth + random.normal(size=(count, classes))).argmax(axis=1).tolist()
-        return [
-            Event(start + i, f"s{(start + i) % streams}", None, dict(zip(names, row, strict=True)), labels[i])
-            for i, row in enumerate(cells.tolist())
-        ]
+        return batch_of(
+            [
+                Event(start + i, f"s{(start + i) % streams}", None, dict(zip(names, row, strict=True)), labels[i])
+                for i, row in enumerate(cells.tolist())
+            ]
+        )
 
     Engine(config).process(generate(0, 2500))  # loads the compiled code
     engine = Engine(config)

@@ -6,15 +6,18 @@ The folder holds NAME.csv.gz for each set, suite.json with each set's step and l
 import csv
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.label_delay import delay_labels
 from driftchain.service.monitoring.scoring import Scorecard
-from driftchain.service.replay import replay
+from driftchain.service.replay.batches import replay
+from driftchain.service.replay.label_delay import delay_labels
+from driftchain.streams.batch import Batch, batch_of, concatenated
 from driftchain.streams.files.event_file import EventFile
 
+BATCH_RECORDS = 4096
 UNLISTED = {"step": "250", "label_delay": "1"}
 
 
@@ -23,19 +26,24 @@ class DataSet:
     name: str
     step: str
     label_delay: str
-    events: list
+    batch: Batch
 
     @classmethod
     def load(cls, folder: Path, name, settings_of=None):
         settings = json.loads((folder / "suite.json").read_text()).get(settings_of or name, UNLISTED)
-        return cls(name, **settings, events=list(EventFile(folder / f"{name}.csv.gz")))
+        return cls(name, **settings, batch=concatenated(list(EventFile(folder / f"{name}.csv.gz"))))
+
+    @cached_property
+    def events(self):
+        return list(self.batch)
 
     def records(self, events=None):
         """Events without their labels, and each label as a message at the moment it becomes known."""
-        return list(delay_labels(self.events if events is None else events, self.label_delay, EngineConfig()))
+        batch = self.batch if events is None else batch_of(events)
+        return concatenated(list(delay_labels([batch], self.label_delay, EngineConfig())))
 
     def outputs(self, records, **settings):
-        return (output for _, output in replay(Engine(EngineConfig(step=self.step, **settings)), records))
+        return (output for _, output in replay(Engine(EngineConfig(step=self.step, **settings)), in_parts(records)))
 
     def score(self, records, card=None, **settings):
         return scorecard(self.outputs(records, **settings), card)
@@ -47,11 +55,15 @@ class DataSet:
         return streams
 
 
+def in_parts(records):
+    return (records[start : start + BATCH_RECORDS] for start in range(0, len(records), BATCH_RECORDS))
+
+
 def scorecard(outputs, card=None):
     card = card or Scorecard()
     for output in outputs:
         for scored in output.scored:
-            card.add(scored)
+            card.add(scored.probabilities, scored.labels)
     return card
 
 

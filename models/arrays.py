@@ -1,5 +1,6 @@
 """Array types, and growing the arrays that hold state."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -9,15 +10,16 @@ Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Reals = NDArray[Any]  # floats of either width
 Real = Any  # a float of either width, or an array of them
-State = dict[str, Any]
+State = Mapping[str, Any]  # what a part saves. Each declares its own keys, as a TypedDict
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
 
 def grown(array: _Array, *least: int, fill: float = 0) -> _Array:
     """`array` itself if its leading axes are at least this long, or else a padded copy."""
-    if all(have >= need for have, need in zip(array.shape, least, strict=False)):
+    if all(map(int.__ge__, array.shape, map(int, least))):
         return array
     shape = (*map(max, array.shape, least), *array.shape[len(least) :])
     larger = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
@@ -39,3 +41,10 @@ def room_for(count: int) -> int:
     """A capacity for `count` rows that changes rarely as the count grows."""
     step = 1 << max(count.bit_length() - 2, 0)
     return -(-count // step) * step
+
+
+def writable(saved: Any) -> Any:
+    """A copy of a saved tree whose arrays are its own."""
+    if isinstance(saved, Mapping):
+        return {key: writable(part) for key, part in saved.items()}
+    return np.array(saved, order="C") if isinstance(saved, np.ndarray) else saved

@@ -1,5 +1,10 @@
-"""Scalar loops, compiled by numba and cached on disk where a folder can be written."""
+"""Scalar loops, compiled by numba and cached on disk where a folder can be written.
 
+numba compiles a copy of every numpy function that a loop calls, and of the error messages behind a slice assignment.
+A first run pays for all of them, so these loops stick to indexing and arithmetic, and their callers allocate.
+"""
+
+import gc
 import inspect
 import sys
 import zlib
@@ -7,27 +12,60 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
+from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# Sums may be reordered for SIMD, but NaN and infinity keep their meaning.
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_versions: dict[int, int] = {}  # by the id of a function that compiled code can call
+loops: list[Any] = []  # all that Python can call, of the modules imported so far
 
 
 def compiled(function: _Function) -> _Function:
-    """Compile a scalar loop. Sums may be reordered for SIMD, but NaN and infinity keep their meaning."""
+    """A loop that Python calls."""
     # numba renews a cached function only when its own file changes, yet it builds in the constants and functions that
     # the file imports. So they go into the name under which it is cached.
-    built_in = [
-        value.__qualname__ if hasattr(value, "py_func") else value
-        for value in function.__globals__.values()
-        if hasattr(value, "py_func") or isinstance(value, int | float)
-    ]
-    source = inspect.getsource(sys.modules[function.__module__])
-    function.__qualname__ += f"_{zlib.crc32(f'{source}{built_in}'.encode()):08x}"
-    options = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+    function.__qualname__ += f"_{(version := _version(function)):08x}"
     try:
-        return cast(_Function, numba.njit(cache=True, **options)(function))
+        loop = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     except RuntimeError:  # numba found no folder that it can write
-        return cast(_Function, numba.njit(**options)(function))
+        loop = numba.njit(nogil=True, **_OPTIONS)(function)
+    _versions[id(loop)] = version
+    loops.append(loop)
+    return cast(_Function, loop)
 
 
-def is_cached(function: Any) -> bool:
-    return function.stats.cache_path is not None
+def jitable(function: _Function) -> _Function:
+    """A part of compiled loops. Called from Python it stays a plain function, which may then be given arrays."""
+    _versions[id(function)] = _version(function)
+    return cast(_Function, register_jitable(**_OPTIONS)(function))
+
+
+def _version(function: Callable[..., Any]) -> int:
+    built_in = [
+        _versions.get(id(value), value)
+        for value in function.__globals__.values()
+        if id(value) in _versions or isinstance(value, int | float)
+    ]
+    return zlib.crc32(f"{inspect.getsource(sys.modules[function.__module__])}{built_in}".encode())
+
+
+class _CollectorPause(event.Listener):  # type: ignore[misc]
+    """The compiler makes so many objects that looking for garbage among them would take a fifth of its time."""
+
+    _depth, _was_on = 0, False
+
+    def on_start(self, _: object) -> None:
+        if not self._depth:
+            self._was_on = gc.isenabled()
+            gc.disable()
+        self._depth += 1
+
+    def on_end(self, _: object) -> None:
+        self._depth -= 1
+        if not self._depth and self._was_on:
+            gc.enable()
+
+
+event.register("numba:compile", _CollectorPause())

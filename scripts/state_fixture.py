@@ -15,6 +15,7 @@ from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.migrations import STATE_FORMAT
 from driftchain.service.runtime.recovery import load_engine, save_engine
+from driftchain.streams.batch import batch_of
 from driftchain.streams.event import LABEL, Cell, Event
 from driftchain.streams.messages import prediction_messages
 from driftchain.streams.records import TopicPosition
@@ -60,25 +61,25 @@ def last_payments() -> list[Event]:
 
 
 def probabilities(engine: Engine, unseen: list[Event]) -> list[dict[str, float]]:
-    answers = prediction_messages(unseen, engine.process(unseen).predictions)
+    answers = prediction_messages(batch := batch_of(unseen), engine.process(batch).predictions)
     return [json.loads(answer)["probabilities"] for answer in answers]
 
 
 def main() -> None:
     payer = Engine(EngineConfig.model_validate({"label_wait": "1h", "unlabelled_as": "good"}))
-    payer.process(payments(range(PAYMENTS)))
+    payer.process(batch_of(payments(range(PAYMENTS))))
     (FOLDER / f"format-{STATE_FORMAT}.export").write_bytes(export := save_engine(payer))
     payer = load_engine(export)[0]
     expected = {"export": probabilities(payer, last_payments()), "counts": dict(payer.counts), "gauges": payer.gauges()}
 
     engine = Engine(EngineConfig.model_validate({}))
-    engine.process(events(range(800)))
+    engine.process(batch_of(events(range(800))))
 
     def mark(sequence: int) -> Mark:
         return Mark(sequence, 1.8e9, engine.step, engine.counts["events"], {"past": TopicPosition("id", {0: sequence})})
 
     records = split("snapshot", 1, save_engine(engine, mark(1)))
-    later = [*events(range(800, EVENTS)), Event(0, "s0", None, {}, truth(0), LABEL)]
+    later = batch_of([*events(range(800, EVENTS)), Event(0, "s0", None, {}, truth(0), LABEL)])
     engine.process(later)
     entries = [Entry("process", mark(2), later), Entry("configure", mark(3), config=engine.config.model_dump())]
     engine.tick()

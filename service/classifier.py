@@ -1,29 +1,37 @@
-"""The engine as a River classifier."""
+"""The service's model as a River classifier."""
 
 import datetime
-import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsFloat
 
 import numpy as np
 from river import base
 
-from driftchain.models.arrays import Floats
+from driftchain.models.arrays import Floats, Singles
 from driftchain.service.engine.config import EngineConfig
-from driftchain.service.engine.engine import ROUND, Engine
+from driftchain.service.engine.model import ROUND, Model
+from driftchain.streams.batch import cells_of, coded
 from driftchain.streams.decode.cells import read_cell
-from driftchain.streams.event import LABEL, Cell, Event
+from driftchain.streams.decode.documents import dotted
+from driftchain.streams.event import Cell
 
 if TYPE_CHECKING:
     import pandas as pd  # type: ignore[import-untyped]
 
 Features = Mapping[Any, Any]
-# A stream, and the names and values of an event's cells.
-Key = tuple[str, tuple[str, ...], tuple[Cell, ...]]
+Row = dict[str, Cell]
+Key = tuple[str, frozenset[tuple[str, Cell]]]  # an event's stream and cells
 
 MAX_WAITING = 50_000
-# Stands in for any stream that no label has come from. It never learns, so the shared chain serves it.
-UNSEEN_STREAM = "\0"
+
+
+class _Answer(NamedTuple):
+    """What a label needs of the prediction that was served for its event."""
+
+    inputs: Singles
+    stamp: int
 
 
 class DriftChainClassifier(base.MiniBatchClassifier):
@@ -56,26 +64,15 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         self.step, self.features, self.max_classes = step, features, max_classes
         if not isinstance(step, int | np.integer):
             raise ValueError(f"step must be a number of labels, not {step!r}")
-        self._engine = Engine(self._config(), has_retries=False)
-        self._classes: dict[Any, int] = {}  # the engine gets numbers, as it would take 1 and "1" for one class
-        self._waiting: dict[Key, int] = {}  # the ids of events that were predicted and have no label yet
-        self._last_id = 0
-        # Labels cost the engine least in batches, and only a prediction needs them.
-        self._unsent = [Event(0, UNSEEN_STREAM, None, {})]
-        self._streams: set[str | None] = set()
-        self._columns: set[tuple[str | None, bool]] = set()
+        self._model = Model(self._config(), Counter())
+        self._classes: dict[Any, int] = {}  # the model gets numbers, as it would take 1 and "1" for one class
+        self._waiting: dict[Key, _Answer] = {}  # oldest first
 
     def learn_one(self, x: Features, y: Any, stream: Hashable = "default") -> None:
-        cells, key = _read(x, stream)
-        label, id = self._class_number(y), self._waiting.pop(key, None)
-        self._unsent.append(
-            Event(0, key[0], None, cells, label) if id is None else Event(id, key[0], None, {}, label, LABEL)
-        )
-        if len(self._unsent) >= ROUND:
-            self._serve([])
+        self._learn([_read(x)], [str(stream)], [y])
 
     def predict_proba_one(self, x: Features, stream: Hashable = "default") -> dict[Any, float]:  # type: ignore[override]
-        return dict(zip(self._classes, self._serve([_read(x, stream)])[0].tolist(), strict=True))
+        return dict(zip(self._classes, self._predict([_read(x)], [str(stream)])[0].tolist(), strict=True))
 
     def learn_many(
         self, X: "pd.DataFrame", y: "pd.Series[Any]", stream: Hashable | Iterable[Hashable] = "default"
@@ -83,16 +80,17 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         """`stream` is one name, or one for each row."""
         if len(y) != len(X):
             raise ValueError(f"X has {len(X)} rows and y has {len(y)}")
-        for (x, name), label in zip(_rows(X, stream), y, strict=True):
-            self.learn_one(x, label, name)
+        (rows, streams), labels, start = _rows(X, stream), list(y), 0
+        while start < len(rows):
+            part = slice(start, start := start + self._model.records_until_upkeep)
+            self._learn(rows[part], streams[part], labels[part])
 
     def predict_proba_many(
         self, X: "pd.DataFrame", stream: Hashable | Iterable[Hashable] = "default"
     ) -> "pd.DataFrame":
         import pandas as pd
 
-        probabilities = self._serve([_read(x, name) for x, name in _rows(X, stream)])
-        return pd.DataFrame(probabilities, index=X.index, columns=list(self._classes))
+        return pd.DataFrame(self._predict(*_rows(X, stream)), index=X.index, columns=list(self._classes))
 
     def predict_many(self, X: "pd.DataFrame", stream: Hashable | Iterable[Hashable] = "default") -> "pd.Series[Any]":
         import pandas as pd
@@ -105,17 +103,55 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_engine": self._engine.state()}
+        waiting = {key: answer._replace(stamp=0) for key, answer in self._waiting.items()}
+        return vars(self) | {"_model": self._model.state(), "_waiting": waiting}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._engine = Engine(self._config(), state["_engine"], has_retries=False)
+        self._model = Model(self._config(), Counter(), state["_model"])
 
     def _config(self) -> EngineConfig:
-        step, limits = int(self.step), {"max_classes": self.max_classes, "max_waiting": MAX_WAITING}
-        return EngineConfig.model_validate({"step": step, "max_step_labels": step, "features": self.features, **limits})
+        step = int(self.step)
+        settings = {"step": step, "max_step_labels": step, "features": self.features, "max_classes": self.max_classes}
+        return EngineConfig.model_validate(settings)
+
+    def _predict(self, rows: Sequence[Row], streams: Sequence[str]) -> Floats:
+        served, waiting = self._model.predict(cells_of(rows), coded(streams)), self._waiting
+        for stream, row, inputs, stamp in zip(streams, rows, served.inputs, served.stamps.tolist(), strict=True):
+            waiting[stream, frozenset(row.items())] = _Answer(inputs, stamp)
+        if len(waiting) > MAX_WAITING:
+            self._waiting = dict(islice(waiting.items(), len(waiting) - MAX_WAITING // 2, None))
+        probabilities, numbers = served.probabilities, self._model.classes.spellings
+        if numbers != list(range(len(self._classes))):  # a class that has retired gets 0
+            probabilities = np.zeros((len(rows), len(self._classes)))
+            probabilities[:, np.array(numbers, int)] = served.probabilities
+        # With one class so far, the model holds a share back for those to come.
+        return (
+            probabilities if self._model.ensemble.classes != 1 else probabilities / probabilities.sum(axis=1)[:, None]
+        )
+
+    def _learn(self, rows: Sequence[Row], streams: Sequence[str], labels: Sequence[Any]) -> None:
+        model, classes = self._model, self._model.ensemble.classes
+        numbers = list(map(self._class_number, labels))
+        served = model.take_events(cells_of(rows), coded(streams))
+        items: list[int] = []
+        lessons: list[int] = []
+        for at, (stream, row, number) in enumerate(zip(streams, rows, numbers, strict=True)):
+            if answer := self._waiting.pop((stream, frozenset(row.items())), None):
+                served.inputs[at], served.stamps[at], served.known[at] = *answer, classes
+            else:
+                items.append(at)
+                lessons.append(-1)
+            items.append(at)
+            lessons.append(number)
+        deque(model.run(served, np.array(items), np.array(lessons), np.zeros(len(items))), maxlen=0)
+        model.records += len(rows)
+        has_retired = model.records % ROUND == 0 and model.upkeep(served).kept_classes is not None
+        if has_retired or model.ensemble.classes != classes:
+            self._waiting.clear()
 
     def _class_number(self, label: Any) -> int:
+        """The model's, which changes when a class retires."""
         if label not in self._classes:
             # NaN, and pandas' NA, are not equal to themselves.
             if label is None or str(label == label) != "True":
@@ -123,70 +159,31 @@ class DriftChainClassifier(base.MiniBatchClassifier):
             if len(self._classes) == self.max_classes:
                 raise ValueError(f"the label {label!r} would be one class more than max_classes ({self.max_classes})")
             self._classes[label] = len(self._classes)
-        return self._classes[label]
-
-    def _is_familiar(self, cells: dict[str, Cell], key: Key) -> bool:
-        """Only labels may bring streams and columns: the order in which the engine meets them shows in its answers."""
-        return key[0] in self._streams and all(
-            (name, type(cell) is str) in self._columns for name, cell in cells.items()
-        )
-
-    def _serve(self, questions: Sequence[tuple[dict[str, Cell], Key]]) -> Floats:
-        """Send the labels that are in hand, and predict after them."""
-        familiar = [self._is_familiar(*question) for question in questions]
-        if not all(familiar):
-            self._serve([])
-            names = self._engine.names
-            self._streams, self._columns = set(names.streams), set(zip(names.columns, names.is_text, strict=True))
-            familiar = [self._is_familiar(*question) for question in questions]
-        events, self._unsent = self._unsent, []
-        for (cells, key), waits in zip(questions, familiar, strict=True):
-            self._last_id += 1
-            # An id that is used again replaces its earlier event.
-            if waits:
-                events.append(Event(self._waiting.setdefault(key, self._last_id), key[0], None, cells))
-            else:
-                known = {name: cell for name, cell in cells.items() if (name, type(cell) is str) in self._columns}
-                events.append(Event(0, key[0] if key[0] in self._streams else UNSEEN_STREAM, None, known))
-        sampled_out = self._engine.counts["events_sampled_out"]
-        answers = self._engine.process(events).predictions
-        if self._engine.counts["events_sampled_out"] > sampled_out:
-            # The engine ran out of room, and a label for an event that it let go would be lost.
-            self._engine.forget_waiting()
-            self._waiting.clear()
-        # A class that the engine has retired gets 0.
-        probabilities = np.zeros((len(questions), len(self._classes)))
-        probabilities[:, np.array(answers.classes, int)] = answers.probabilities[len(answers.steps) - len(questions) :]
-        # With one class so far, the engine holds a share back for those to come.
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
-        return probabilities
+        if (number := self._classes[label]) not in (numbers := self._model.classes.spellings):
+            numbers.append(number)
+        return numbers.index(number)
 
 
-def _rows(frame: "pd.DataFrame", stream: Hashable | Iterable[Hashable]) -> Iterator[tuple[Features, Hashable]]:
+def _rows(frame: "pd.DataFrame", stream: Hashable | Iterable[Hashable]) -> tuple[list[Row], list[str]]:
     names = list(stream) if isinstance(stream, Iterable) and not isinstance(stream, str) else [stream] * len(frame)
     if len(names) != len(frame):
         raise ValueError(f"X has {len(frame)} rows and stream has {len(names)}")
-    return zip(frame.to_dict("records"), names, strict=True)
+    return list(map(_read, frame.to_dict("records"))), list(map(str, names))
 
 
-def _read(x: Features, stream: Hashable) -> tuple[dict[str, Cell], Key]:
-    cells = dict(sorted(dict(_cells("", x.items())).items()))
-    return cells, (str(stream), tuple(cells), tuple(cells.values()))
-
-
-def _cells(prefix: str, members: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Cell]]:
-    for key, value in members:
-        name = f"{prefix}{key}"
+def _read(x: Features) -> Row:
+    row: Row = {}
+    for name, value in dotted(x).items():
         if type(value) is float or type(value) is int:
-            if math.isfinite(value):
-                yield name, float(value)
-        elif isinstance(value, Mapping):
-            yield from _cells(f"{name}.", value.items())
-        elif isinstance(value, list | tuple | np.ndarray):
-            yield from _cells(f"{name}.", enumerate(value))
+            cell: Cell = value
         elif isinstance(value, datetime.date | np.datetime64):
             continue  # River keeps an event's moment among its features, and a moment never comes again
-        elif isinstance(value, SupportsFloat) and not isinstance(value, str):
-            yield from _cells(prefix, [(key, float(value))])
-        elif (cell := read_cell(str(value))) is not None:
-            yield name, cell
+        else:
+            cell = (
+                float(value)
+                if isinstance(value, SupportsFloat) and not isinstance(value, str)
+                else read_cell(str(value))
+            )
+        if cell is not None and cell == cell:
+            row[name] = cell
+    return row

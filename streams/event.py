@@ -15,12 +15,12 @@ NO_ID: Final = ""
 
 EVENT: Final = 0
 LABEL: Final = 1
-# A record with an id, a label and other fields. `kinds` tells which it is by what came before it.
+# A record with an id, a label and other fields. The engine tells which it is by what came before it.
 EVENT_OR_LABEL: Final = 2
 
 
-class Event(msgspec.Struct, array_like=True, gc=False):
-    """An event or a label message. The journal stores these fields by position, so new ones go last."""
+class Event(msgspec.Struct, gc=False):
+    """An event or a label message on its own: a row of a `Batch`."""
 
     id: str | int
     stream: str

@@ -1,93 +1,110 @@
-"""One transaction's records as events, and the way back from each event's answer to its record."""
+"""One transaction's records as a batch, and the way back from each event's answer to its record."""
 
-from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
-from operator import itemgetter
+from itertools import pairwise
+from operator import attrgetter
 
-from driftchain.streams.decode.decoder import Decoder
-from driftchain.streams.event import Event, Predictions, Refusal
+import numpy as np
+
+from driftchain.streams.batch import Coded, Ints, coded
+from driftchain.streams.decode.decoder import Decoder, merged, spread_out
+from driftchain.streams.event import NO_ID, Predictions, Refusal
 from driftchain.streams.messages import prediction_messages, reject_message
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Gap, Message, Record
 
-# A batch ends with the record that takes it past either of these.
+# An intake ends with the record that takes it past either of these.
 MAX_EVENTS = 16_384
 MAX_BYTES = 8 << 20
+# Kafka gives -1 for no timestamp, and passes on whatever else a producer sets.
+_LATEST_TIMESTAMP = 2.5e14
 
 
-class Batch:
+class Intake:
     def __init__(self, records: Sequence[Record], decoders: Mapping[str, Decoder]) -> None:
-        self.events: list[Event] = []
-        self._origins: list[int] = []  # each event's record
-        self._elements: dict[int, Sequence[int]] = {}  # for a record that is an array, its events' places in it
-        self._refused: list[tuple[int, int | None, Refusal]] = []  # record, element and reason
-        events, origins = self.events, self._origins
-        number, size = -1, 0
-        for number, record in enumerate(records):
-            value = record.value
-            decoded = decoders[record.topic].decode(
-                value, record.key, record.partition, record.offset, record.timestamp
-            )
-            if isinstance(decoded, Event):
-                events.append(decoded)
-                origins.append(number)
-            elif isinstance(decoded, Refusal):
-                self._refused.append((number, None, decoded))
-            else:
-                self._add_array(number, decoded)
-            size += len(value or b"")
-            if size >= MAX_BYTES or len(events) + len(self._refused) >= MAX_EVENTS:
+        self._arrays: set[int] = set()
+        parsed, events, size = [], 0, 0
+        for record in records:
+            parsed.append(each := decoders[record.topic].parse(record.value))
+            if type(each) is list:
+                self._arrays.add(len(parsed) - 1)
+                events += len(each) - 1
+            size += len(record.value or b"")
+            if size >= MAX_BYTES or events + len(parsed) >= MAX_EVENTS:
                 break
-        self.records = records[: number + 1]
+        self.records = records = records[: len(parsed)]
+        self.timestamps = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(records))
+
+        elements, self._origins = spread_out(parsed)  # each element's record
+        topics = coded(list(map(attrgetter("topic"), records)))[self._origins]
+        keys, parts = Coded(self._origins, list(map(attrgetter("key"), records))).tolist(), []
+        for code, topic in enumerate(topics.values):
+            rows = (topics.codes == code).nonzero()[0]
+            own = (
+                (elements, keys)
+                if len(rows) == len(keys)
+                else (Coded(rows, elements).tolist(), Coded(rows, keys).tolist())
+            )
+            _, kept, refusals = part = decoders[topic].decode(*own)
+            parts.append(
+                part._replace(rows=rows[kept], refusals={int(rows[row]): why for row, why in refusals.items()})
+            )
+        self.batch, self._rows, self.refusals = merged(parts)
+        self._fill_in_defaults()
+
+    @property
+    def arrivals(self) -> Ints:
+        """The timestamp of each row's record."""
+        return self.timestamps[self._origins[self._rows]]
 
     def answers(self, predictions: Predictions) -> list[Message]:
         """Keyed by stream. An array is answered by an array, or by several if it is long."""
-        events, positions = self.events, predictions.positions.tolist()
-        messages = prediction_messages(events, predictions)
-        if not self._elements:
-            return [(events[at].stream.encode(), message) for at, message in zip(positions, messages, strict=True)]
+        messages, streams = prediction_messages(self.batch, predictions), self.batch.streams[predictions.positions]
+        keys = Coded(streams.codes, list(map(str.encode, streams.values))).tolist()
+        if not self._arrays:
+            return list(zip(keys, messages, strict=True))
+        origins = self._origins[self._rows[predictions.positions]]
         answers: list[Message] = []
-        start = 0
-        for number, group in groupby([self._origins[at] for at in positions]):
-            end = start + len(list(group))
-            values = _arrays(messages[start:end]) if number in self._elements else [messages[start]]
-            answers += [(events[positions[start]].stream.encode(), value) for value in values]
-            start = end
+        for start, end in pairwise([*np.flatnonzero(np.diff(origins, prepend=-1)).tolist(), len(origins)]):
+            values = _as_arrays(messages[start:end]) if origins[start] in self._arrays else [messages[start]]
+            answers += [(keys[start], value) for value in values]
         return answers
 
     def rejects(
         self, refusals: Sequence[tuple[int, Refusal]], gaps: Sequence[Gap], with_bytes: bool
     ) -> tuple[list[str], list[bytes]]:
         """The codes and messages of all that was not taken: by the log, the decoder or the engine."""
-        refused = self._refused + [(self._origins[at], self._element(at), refusal) for at, refusal in refusals]
+        refused = self.refusals | {int(self._rows[position]): refusal for position, refusal in refusals}
         messages = [reject_message(Refusal("gap", gap.reason), gap.topic, gap.partition, gap.offset) for gap in gaps]
         shown = -1
-        for number, element, refusal in sorted(refused, key=itemgetter(0)):
-            record = self.records[number]
+        for row in sorted(refused):
+            record = self.records[number := int(self._origins[row])]
             # An array's bytes go with its first reject only, or a thousand bad elements would copy it as often.
             value, shown = record.value if with_bytes and number != shown else None, number
-            messages.append(reject_message(refusal, record.topic, record.partition, record.offset, element, value))
-        return ["gap"] * len(gaps) + [refusal.code for _, _, refusal in refused], messages
+            place = record.topic, record.partition, record.offset, self._element(row)
+            messages.append(reject_message(refused[row], *place, value))
+        return ["gap"] * len(gaps) + [refusal.code for refusal in refused.values()], messages
 
-    def _add_array(self, number: int, decoded: list[Event | Refusal]) -> None:
-        events = [item for item in decoded if isinstance(item, Event)]
-        self._elements[number] = range(len(events))
-        if len(events) < len(decoded):
-            self._elements[number] = [element for element, item in enumerate(decoded) if isinstance(item, Event)]
-            self._refused += [(number, at, item) for at, item in enumerate(decoded) if isinstance(item, Refusal)]
-        self.events += events
-        self._origins += [number] * len(events)
+    def _fill_in_defaults(self) -> None:
+        batch, origins = self.batch, self._origins[self._rows]
+        if NO_ID in batch.ids:
+            for position, (row, number) in enumerate(zip(self._rows.tolist(), origins.tolist(), strict=True)):
+                if batch.ids[position] == NO_ID:
+                    record = self.records[number]
+                    element = f":{self._element(row)}" if number in self._arrays else ""
+                    batch.ids[position] = f"{record.topic}:{record.partition}:{record.offset}{element}"
+        timestamps, batch.states_time = self.arrivals, ~np.isnan(batch.times)
+        takes_timestamp = ~batch.states_time & (timestamps >= 0) & (timestamps < _LATEST_TIMESTAMP)
+        batch.times[takes_timestamp] = timestamps[takes_timestamp] / 1000
 
-    def _element(self, position: int) -> int | None:
-        number = self._origins[position]
-        if number not in self._elements:
-            return None
-        return self._elements[number][position - bisect_left(self._origins, number)]
+    def _element(self, row: int) -> int | None:
+        """Its place in its record, if that is an array."""
+        number = int(self._origins[row])
+        return row - int(self._origins.searchsorted(number)) if number in self._arrays else None
 
 
-def _arrays(messages: list[bytes]) -> Iterator[bytes]:
+def _as_arrays(messages: list[bytes]) -> Iterator[bytes]:
     if len(messages) > 1 and sum(map(len, messages)) + len(messages) >= MAX_MESSAGE_BYTES:
-        yield from _arrays(messages[: len(messages) // 2])
-        yield from _arrays(messages[len(messages) // 2 :])
+        yield from _as_arrays(messages[: len(messages) // 2])
+        yield from _as_arrays(messages[len(messages) // 2 :])
     else:
         yield b"[%b]" % b",".join(messages)

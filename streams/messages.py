@@ -1,16 +1,15 @@
 """Records out: predictions, drift messages and rejects, and the events that `send` writes."""
 
 import base64
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import compress, repeat
-from operator import attrgetter
 from typing import Annotated, Any, Final
 
 import msgspec
 import numpy as np
 from msgspec import UNSET, Meta, UnsetType
 
+from driftchain.streams.batch import Batch, Coded
 from driftchain.streams.decode.times import write_time
 from driftchain.streams.decode.topics import KEY, ROLES, TopicConfig, is_key
 from driftchain.streams.event import LABEL, Event, Label, Predictions, Refusal
@@ -48,10 +47,9 @@ def class_name(label: Label) -> str:
     return label if isinstance(label, str) else _encode(label).decode()
 
 
-def prediction_messages(events: Sequence[Event], predictions: Predictions) -> list[bytes]:
+def prediction_messages(batch: Batch, predictions: Predictions) -> list[bytes]:
     """One JSON object for each row of `predictions`. Built column by column, with no Python code per row."""
-    answered = list(map(events.__getitem__, predictions.positions.tolist()))
-    if not answered:
+    if not len(answered := batch[predictions.positions]):
         return []
     names = list(map(class_name, predictions.classes))
     best: list[Label | None] = []
@@ -65,19 +63,10 @@ def prediction_messages(events: Sequence[Event], predictions: Predictions) -> li
         )
         keys = list(compress(names, known))
         probabilities += map(dict, map(zip, repeat(keys), rows[:, known].round(9).tolist()))
-    seconds = list(map(attrgetter("time"), answered))
-    distinct = set(seconds) - {None}
-    times = dict(zip(distinct, map(datetime.fromtimestamp, distinct, repeat(UTC)), strict=True))
-    messages = map(
-        Prediction,
-        map(attrgetter("id"), answered),
-        map(attrgetter("stream"), answered),
-        map(times.get, seconds),
-        best,
-        probabilities,
-        predictions.steps.tolist(),
-    )
-    return list(map(_encode, messages))
+    seconds, codes = np.unique(answered.times, return_inverse=True)
+    times = Coded(codes, list(map(datetime.fromtimestamp, seconds[~np.isnan(seconds)].tolist(), repeat(UTC))))
+    columns: list[Any] = [answered.ids, answered.streams.tolist(), times.tolist(), best, probabilities]
+    return list(map(_encode, map(Prediction, *columns, predictions.steps.tolist())))
 
 
 def drift_message(message: dict[str, Any]) -> bytes:

@@ -24,9 +24,10 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.kafka.deployment import Deployment, local_broker, until
 from driftchain.service.engine.config import EngineConfig
-from driftchain.service.engine.engine import ROUND, Engine
-from driftchain.streams.decode.decoder import Decoder
-from driftchain.streams.decode.topics import TopicConfig
+from driftchain.service.engine.engine import Engine
+from driftchain.service.engine.model import ROUND
+from driftchain.streams.batch import concatenated
+from driftchain.streams.files.event_file import EventFile
 from driftchain.streams.kafka.producer import Transactions
 from driftchain.streams.kafka.reader import Reader
 from driftchain.streams.records import Partition
@@ -74,6 +75,7 @@ def commit_rate(committed: Callable[[], int], total: int) -> float:
 class Bench:
     def __init__(self, home: Deployment, file: Path, step: str) -> None:
         self._home, self._address, self._step = home, home.settings.kafka.bootstrap_servers, step
+        self._file = file
         home.run("send", file, "--topic", home.input("single"))
         self.values = [record.value for record in home.records(home.input("single"))]
         starts = range(0, len(self.values), PER_RECORD)
@@ -110,8 +112,7 @@ class Bench:
             peer.wait()
 
     def engine(self) -> float:
-        decoder, engine = Decoder("t", TopicConfig()), Engine(EngineConfig(step=self._step))
-        events = [decoder.decode(value, None, 0, offset, 0) for offset, value in enumerate(self.values)]
+        events, engine = concatenated(list(EventFile(self._file))), Engine(EngineConfig(step=self._step))
         gc.freeze()
         with pinned(MEASURED), threadpool_limits(1):
             engine.process(events[: 2 * ROUND])

@@ -5,19 +5,23 @@ scores h, contrasts of columns that move together, ramps along each u, and a ker
 sees their projection on a `basis`, which caps its cost. The fast learners see h alone, the *compact* features.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Real, Singles
-from driftchain.models.compiled import compiled
+from driftchain.models.compiled import compiled, jitable
 from driftchain.models.features.scaling import Scaling, squash
 
 FLAG_WEIGHT = 0.15
 CATEGORY_DISTANCE = 0.5
+LARGEST_CONTRAST = 25.0
 
 
-class Layout(NamedTuple):
+class Expansion(NamedTuple):
+    """How scores and categories become the compact and the wide features."""
+
     score_weight: float
     flagged: Ints  # scaled columns that are often missing
     text_columns: Ints
@@ -32,35 +36,66 @@ class Layout(NamedTuple):
     gamma: float
 
     @property
+    def width(self) -> int:
+        """Of the wide features."""
+        (size, columns), landmarks = self.whitening.shape, self.landmarks.shape[1]
+        dense = size + len(self.pairs) if landmarks else 0
+        return 1 + columns * (1 + len(self.ramp_starts)) + len(self.flagged) + len(self.categories) + dense + landmarks
+
+    @property
     def plain_features(self) -> Ints:
         """The wide features that each tell of one column or one pair: u, flags, categories and contrasts."""
         singles = 1 + self.whitening.shape[1] + len(self.flagged) + len(self.categories)
         return np.concatenate((np.arange(1, singles), singles + len(self.whitening) + np.arange(len(self.pairs))))
 
 
-class Described(NamedTuple):
+class FeatureMap(NamedTuple):
+    scaling: Scaling
+    expansion: Expansion
+    basis: Singles  # wide features by the chain's
+
+
+class Features(NamedTuple):
+    """Each has a row for each event."""
+
     scores: Singles
     compact: Singles
     wide: Singles
 
 
-@compiled
+def blank_features(expansion: Expansion, rows: int) -> Features:
+    widths = *expansion.whitening.shape[::-1], expansion.width
+    return Features(*(np.empty((rows, width), np.float32) for width in widths))
+
+
+def describe(
+    scaling: Scaling, expansion: Expansion, cells: Floats, rows: Ints, out: Features | None = None
+) -> Features:
+    scores, compact, wide = out = out or blank_features(expansion, len(rows))
+    scaling.scores(cells, rows, scores)
+    _expand(cells, rows, scores, compact, wide, *expansion)
+    return out
+
+
+@jitable
 def category_key(column: Real, cell: Real) -> Real:
     return column * 2.0**32 + cell
 
 
-@compiled
+@jitable
 def find_category(categories: Floats, column: int, cell: float) -> int:
     """Its place among the one-hot features, or -1."""
     key, place = category_key(column, cell), 0
-    for known in categories:  # so few that counting beats a binary search
-        place += known < key
+    for known in range(len(categories)):  # so few that counting beats a binary search
+        place += categories[known] < key
     return place if place < len(categories) and categories[place] == key else -1
 
 
-def describe(scaling: Scaling, layout: Layout, cells: Floats, rows: Ints) -> Described:
-    scores = scaling.scores(cells, rows)
-    return Described(scores, *_expand(cells, rows, scores, *layout))
+@jitable
+def kernel_value(squared_distance: Real, gamma: Real) -> Real:
+    """The rational quadratic kernel (1 + γd²/4)⁻⁴: a mixture of RBF kernels that needs no exponential."""
+    root = np.float32(1) / (np.float32(1) + np.float32(0.25) * gamma * squared_distance)
+    return (root * root) * (root * root)
 
 
 @compiled
@@ -68,6 +103,8 @@ def _expand(
     cells: Floats,
     rows: Ints,
     scores: Singles,
+    compact: Singles,
+    wide: Singles,
     score_weight: float,
     flagged: Ints,
     text_columns: Ints,
@@ -80,34 +117,32 @@ def _expand(
     ramp_weight: float,
     landmarks: Singles,
     gamma: float,
-) -> tuple[Singles, Singles]:
+) -> None:
     one, zero = np.float32(1), np.float32(0)
     columns, size, count = scores.shape[1], len(whitening), landmarks.shape[1]
+    dense_size = size + len(pairs)
     at_flags = 1 + columns
     at_categories = at_flags + len(flagged)
     at_dense = at_categories + len(categories)
-    dense_size = size + len(pairs)
-    at_ramps = at_dense + (dense_size if count else 0)
-    at_kernel = at_ramps + columns * len(ramp_starts)
-    compact = np.empty((len(rows), size), np.float32)
-    wide = np.zeros((len(rows), at_kernel + count), np.float32)
-    u, dense, distances = np.empty(columns, np.float32), np.empty(dense_size, np.float32), np.empty(count, np.float32)
-    compact_weight, contrast_weight = np.float32(1 / np.sqrt(size)), np.float32(1 / np.sqrt(len(pairs)))
-    lengths = np.zeros(count, np.float32)
+    at_ramps = at_dense + dense_size
+    # Offsets without a sign need no test for a negative index, which would keep the loops from vectorizing.
+    at_kernel = np.uint64(wide.shape[1] - count)
+    u, dense = np.empty(columns, np.float32), np.empty(dense_size, np.float32)
+    distances, lengths = np.empty(count, np.float32), np.empty(count, np.float32)
+    compact_weight, contrast_weight = np.float32(1 / math.sqrt(size)), np.float32(1 / math.sqrt(len(pairs)))
+    for k in range(count):
+        lengths[k] = zero
     for j in range(len(landmarks)):
         for k in range(count):
-            lengths[k] += landmarks[j, k] ** 2
+            lengths[k] += landmarks[j, k] * landmarks[j, k]
 
-    for i, row in enumerate(rows):
-        out = wide[i]
-        out[0] = one
+    for i in range(len(rows)):
+        wide[i, 0] = one
         for j in range(columns):
             u[j] = squash(scores[i, j]) if scores[i, j] == scores[i, j] else zero
-        part = out[1:]
-        for j in range(columns):
-            part[j] = u[j] * np.float32(score_weight)
+            wide[i, np.uint64(1 + j)] = u[j] * np.float32(score_weight)
         for j in range(len(flagged)):
-            out[at_flags + j] = FLAG_WEIGHT * np.isnan(scores[i, flagged[j]])
+            wide[i, at_flags + j] = FLAG_WEIGHT * math.isnan(scores[i, flagged[j]])
         for j in range(size):
             total = zero
             for k in range(columns):
@@ -115,7 +150,9 @@ def _expand(
             dense[j] = total
         for j in range(len(pairs)):
             gap = scores[i, pairs[j, 0]] - contrasts[j, 0] * scores[i, pairs[j, 1]] - contrasts[j, 1]
-            dense[size + j] = min(max(gap * contrasts[j, 2], -25), 25) if gap == gap else zero
+            dense[size + j] = (
+                min(max(gap * contrasts[j, 2], -LARGEST_CONTRAST), LARGEST_CONTRAST) if gap == gap else 0.0
+            )
         for j in range(dense_size):
             dense[j] = squash(dense[j])
         for j in range(size):
@@ -124,34 +161,30 @@ def _expand(
         length = zero
         for k in range(count):
             distances[k] = lengths[k]
-        for column in text_columns:
-            j = find_category(categories, column, cells[row, column])
+        for j in range(len(categories)):
+            wide[i, np.uint64(at_categories + j)] = zero
+        for text in range(len(text_columns)):
+            j = find_category(categories, text_columns[text], cells[rows[i], text_columns[text]])
             if j >= 0:
-                out[at_categories + j] = FLAG_WEIGHT
-                length += np.float32(CATEGORY_DISTANCE**2)
+                wide[i, at_categories + j] = FLAG_WEIGHT
+                length += np.float32(CATEGORY_DISTANCE * CATEGORY_DISTANCE)
                 for k in range(count):
                     distances[k] -= np.float32(2 * CATEGORY_DISTANCE) * landmarks[dense_size + j, k]
         if not count:
             continue
 
         for j in range(dense_size):
-            out[at_dense + j] = dense[j] * (compact_weight if j < size else contrast_weight)
+            wide[i, at_dense + j] = dense[j] * (compact_weight if j < size else contrast_weight)
             length += dense[j] * dense[j]
             twice = dense[j] + dense[j]
             for k in range(count):
                 distances[k] -= twice * landmarks[j, k]
-        for r, start in enumerate(ramp_starts):
-            part = out[at_ramps + r * columns :]
+        for ramp in range(len(ramp_starts)):
+            at, start = np.uint64(at_ramps + ramp * columns), ramp_starts[ramp]
             for j in range(columns):
-                part[j] = min(max((u[j] - start) * np.float32(ramp_slope), -one), one) * np.float32(ramp_weight)
-        part = out[at_kernel:]
+                rise = (u[j] - start) * np.float32(ramp_slope)
+                wide[i, at + np.uint64(j)] = (one if rise > one else -one if rise < -one else rise) * np.float32(
+                    ramp_weight
+                )
         for k in range(count):
-            part[k] = kernel_value(distances[k] + length, np.float32(gamma))
-    return compact, wide
-
-
-@compiled
-def kernel_value(squared_distance: Real, gamma: Real) -> Real:
-    """The rational quadratic kernel (1 + γd²/4)⁻⁴: a mixture of RBF kernels that needs no exponential."""
-    root = np.float32(1) / (np.float32(1) + np.float32(0.25) * gamma * squared_distance)
-    return (root * root) * (root * root)
+            wide[i, at_kernel + np.uint64(k)] = kernel_value(distances[k] + length, np.float32(gamma))

@@ -1,11 +1,16 @@
 """Fits the feature map to recent samples."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask, Singles
-from driftchain.models.features.feature_map import CATEGORY_DISTANCE, Layout, category_key, describe, kernel_value
+from driftchain.models.features.feature_map import (
+    CATEGORY_DISTANCE,
+    Expansion,
+    FeatureMap,
+    category_key,
+    describe,
+    kernel_value,
+)
 from driftchain.models.features.scaling import PRESENCE, Scaling, fit_scaling, squash
 from driftchain.models.features.subspace import leading_subspace
 from driftchain.models.solvers.landmarks import nystrom_basis
@@ -21,12 +26,6 @@ RAMP_SLOPE = 2.0
 RAMP_WEIGHT = 0.5
 LANDMARKS = 64
 WIDE_GAIN = 2.0
-
-
-class FeatureMap(NamedTuple):
-    scaling: Scaling
-    layout: Layout
-    basis: Singles  # wide features by the chain's
 
 
 def varying_columns(cells: Floats) -> Mask:
@@ -50,7 +49,7 @@ def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, outputs: int) ->
     text_columns = np.flatnonzero(varies & is_text)
     narrow, root = columns <= NARROW, max(columns, 1) ** 0.5
     known_scores = np.where(missing, np.float32(0), scores)
-    layout = Layout(
+    expansion = Expansion(
         (1.0 if narrow else WIDE_GAIN) / root,
         flagged,
         text_columns,
@@ -68,15 +67,15 @@ def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, outputs: int) ->
     if kernel and len(cells) >= 16 and varies.any():
         pairs, contrasts = _contrasts(scores, known_scores)
         starts = np.linspace(-1.1, 1.1, RAMPS if narrow else 0, dtype=np.float32)
-        layout, nystrom = _with_landmarks(scaling, layout._replace(pairs=pairs, contrasts=contrasts), cells)
-        layout = layout._replace(ramp_starts=starts)
+        expansion, nystrom = _with_landmarks(scaling, expansion._replace(pairs=pairs, contrasts=contrasts), cells)
+        expansion = expansion._replace(ramp_starts=starts)
 
-    wide = describe(scaling, layout, cells, rows).wide
+    wide = describe(scaling, expansion, cells, rows).wide
     kernel_part = slice(wide.shape[1] - len(nystrom), None)
     wide[:, kernel_part] = wide[:, kernel_part] @ nystrom.astype(np.float32)
     basis = leading_subspace(wide, _chain_size(columns, outputs))
     basis[kernel_part] = nystrom @ basis[kernel_part]
-    return FeatureMap(scaling, layout, np.ascontiguousarray(basis, np.float32))
+    return FeatureMap(scaling, expansion, np.ascontiguousarray(basis, np.float32))
 
 
 def _chain_size(columns: int, outputs: int) -> int:
@@ -122,11 +121,11 @@ def _contrasts(scores: Singles, known_scores: Singles) -> tuple[Ints, Singles]:
     return pairs, contrasts
 
 
-def _with_landmarks(scaling: Scaling, layout: Layout, cells: Floats) -> tuple[Layout, Floats]:
+def _with_landmarks(scaling: Scaling, expansion: Expansion, cells: Floats) -> tuple[Expansion, Floats]:
     """Take landmarks evenly from the rows, with the kernel's width set by their spread."""
-    size, pairs, categories = len(layout.whitening), len(layout.pairs), len(layout.categories)
+    size, pairs, categories = len(expansion.whitening), len(expansion.pairs), len(expansion.categories)
     rows = np.random.default_rng(0).choice(len(cells), min(LANDMARKS, len(cells) // 2), replace=False)
-    probe = layout._replace(landmarks=np.zeros((size + pairs + categories, 1), np.float32))
+    probe = expansion._replace(landmarks=np.zeros((size + pairs + categories, 1), np.float32))
     _, compact, wide = describe(scaling, probe, cells, rows)
     end = wide.shape[1] - 1
     one_hot = wide[:, end - pairs - size - categories : end - pairs - size] > 0
@@ -135,4 +134,4 @@ def _with_landmarks(scaling: Scaling, layout: Layout, cells: Floats) -> tuple[La
     lengths = np.einsum("ij,ij->i", points, points)
     distances = lengths + lengths[:, None] - 2 * points @ points.T
     nystrom = nystrom_basis(kernel_value(distances, gamma), 1e-4)
-    return layout._replace(landmarks=np.ascontiguousarray(points.T, np.float32), gamma=float(gamma)), nystrom
+    return expansion._replace(landmarks=np.ascontiguousarray(points.T, np.float32), gamma=float(gamma)), nystrom

@@ -1,15 +1,22 @@
 """Puts numeric columns on one scale, whatever their units, skew or outliers."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Real, Singles
-from driftchain.models.compiled import compiled
+from driftchain.models.compiled import compiled, jitable
 
 # Standard scores are cut off here, so one wild value weighs no more than any extreme one.
 LIMIT = 8.0
 QUANTILES = 128
+FEWEST_TO_BEND = 16
+# A bend must raise the log likelihood of a value by this much.
+STRAIGHT_BONUS = 0.02
+# In the fit, values are cut off at so many typical distances from the median.
+OUTLIER_DISTANCES = 50
+_HUGE = 1e150  # its square is still finite
 # The score of a value that tells something just by being there.
 PRESENCE = 2.0
 
@@ -23,89 +30,83 @@ class Scaling(NamedTuple):
     gains: Floats
     magnitudes: Floats  # of a typical value that is not 0
 
-    def scores(self, cells: Floats, rows: Ints) -> Singles:
+    def scores(self, cells: Floats, rows: Ints, out: Singles | None = None) -> Singles:
         """NaN where missing."""
-        return _scores(cells, rows, self.columns, self.units, self.centres, self.gains)
+        out = np.empty((len(rows), len(self.columns)), np.float32) if out is None else out
+        _scores(cells, rows, self.columns, self.units, self.centres, self.gains, out)
+        return out
 
 
 def fit_scaling(cells: Floats, columns: Ints) -> Scaling:
     """Each of `columns` must hold at least one value."""
-    ordered = np.sort(cells.T[columns], axis=1)
-    fitted = np.array([_fit_column(values) for values in ordered]).reshape(-1, 4)
-    return Scaling(columns, *fitted.T.copy())
+    ordered = np.ascontiguousarray(cells[:, columns].T)
+    ordered.sort(axis=1)
+    counts, each = np.count_nonzero(ordered == ordered, axis=1), np.arange(len(columns))
+    medians = ordered[each, (counts - 1) // 2]
+    magnitudes, typical = (_typical_distances(ordered, counts, origins) for origins in (0 * medians, medians))
+    reach = OUTLIER_DISTANCES * typical
+    np.clip(ordered, (medians - reach)[:, None], (medians + reach)[:, None], out=ordered)
+    distinct = 1 + np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1)
+
+    units, bendable = np.zeros(len(columns)), (counts >= FEWEST_TO_BEND) & (distinct > 2)
+    if bendable.any():
+        quantiles = ordered[
+            each[bendable, None], (np.arange(QUANTILES) * 2 + 1) * counts[bendable, None] // (2 * QUANTILES)
+        ]
+        units[bendable] = _likeliest_units(quantiles, magnitudes[bendable])
+        ordered[units > 0] = np.arcsinh(np.clip(ordered[units > 0] / units[units > 0, None], -_HUGE, _HUGE))
+    # Distances from the median, since the values themselves may be too large for their squares to differ.
+    origins = ordered[each, counts // 2]
+    ordered -= origins[:, None]
+    ordered[np.isnan(ordered)] = 0
+    means = ordered.sum(axis=1) / counts
+    spreads = np.sqrt(np.maximum(np.einsum("ij,ij->i", ordered, ordered) / counts - means**2, 0))
+
+    sizes = np.where(magnitudes > 0, magnitudes, 1.0)
+    centres = np.where(distinct > 1, origins + means, medians - PRESENCE * sizes)
+    return Scaling(
+        columns, units, centres, 1 / np.maximum(np.where(distinct > 1, spreads, sizes), 1 / _HUGE), magnitudes
+    )
 
 
-@compiled
+def _likeliest_units(quantiles: Floats, magnitudes: Floats) -> Floats:
+    """Bend a column where that makes it more likely to be normal, as Box and Cox do."""
+    units = np.array([0 * magnitudes, magnitudes, magnitudes / 10])
+    with np.errstate(all="ignore"):
+        ratios = np.clip(quantiles / units[1:, :, None], -_HUGE, _HUGE)
+        slopes = np.log(units[1:]) + np.log1p(ratios**2).mean(axis=2) / 2
+        fits = np.vstack(
+            (STRAIGHT_BONUS - np.log(quantiles.std(axis=1)), -np.log(np.arcsinh(ratios).std(axis=2)) - slopes)
+        )
+    best = np.where(np.isfinite(fits).all(axis=0), fits.argmax(axis=0), 0)
+    chosen: Floats = units[best, np.arange(len(best))]
+    return chosen
+
+
+def _typical_distances(ordered: Floats, counts: Ints, origins: Floats) -> Floats:
+    """For each row, the lower median of the distances from its origin that are not 0."""
+    distances = np.abs(ordered - origins[:, None])
+    distances.sort(axis=1)
+    zeros = np.count_nonzero(distances == 0, axis=1)
+    medians: Floats = distances[np.arange(len(counts)), (zeros + counts - 1) // 2]
+    return medians
+
+
+@jitable
 def squash(score: Real) -> Real:
     """Linear near 0 and a square root far from it, much like asinh, but it vectorizes."""
     return score / np.sqrt(np.sqrt(np.float32(1) + score * score))
 
 
 @compiled
-def _bend(value: float, unit: float) -> float:
-    if unit == 0:
-        return value
-    size = min(abs(value) / unit, 1e150)
-    return float(np.copysign(np.log(size + np.sqrt(size * size + 1)), value))
-
-
-@compiled
-def _typical_distance(ordered: Floats, origin: float) -> float:
-    """The lower median of the distances from `origin` that are not 0, by walking outwards."""
-    below, above = np.searchsorted(ordered, origin) - 1, np.searchsorted(ordered, origin, "right")
-    distance = 0.0
-    for _ in range((below + 2 + len(ordered) - above) // 2):
-        if above == len(ordered) or (below >= 0 and origin - ordered[below] < ordered[above] - origin):
-            distance, below = origin - ordered[below], below - 1
-        else:
-            distance, above = ordered[above] - origin, above + 1
-    return float(distance)
-
-
-@compiled
-def _fit_column(ordered: Floats) -> tuple[float, float, float, float]:
-    values = ordered[: np.searchsorted(ordered, np.inf)]
-    median, magnitude = values[(len(values) - 1) // 2], _typical_distance(values, 0.0)
-    reach = 50 * _typical_distance(values, median)
-    distinct = 1
-    for i in range(len(values)):
-        values[i] = min(max(values[i], median - reach), median + reach)
-        distinct += i > 0 and values[i] != values[i - 1]
-
-    if distinct == 1:
-        size = magnitude if magnitude else 1.0
-        return 0.0, median - PRESENCE * size, 1 / max(size, 1e-150), magnitude
-
-    # Bend the column where that makes it more likely to be normal, as Box and Cox do.
-    best_unit, best_fit = 0.0, -np.inf
-    sample = values[len(values) // QUANTILES // 2 :: len(values) // QUANTILES + 1]
-    if len(values) >= 16 and distinct > 2 and sample[0] < sample[-1]:
-        for unit in (0.0, magnitude, magnitude / 10):
-            fit = -np.log(_moments(sample, unit)[1]) + (0.02 if unit == 0 else 0.0)
-            if unit:
-                for value in sample:
-                    fit -= np.log(np.hypot(value, unit)) / len(sample)
-            if fit > best_fit:
-                best_unit, best_fit = unit, fit
-    centre, spread = _moments(values, best_unit)
-    return best_unit, centre, 1 / max(spread, 1e-150), magnitude
-
-
-@compiled
-def _moments(values: Floats, unit: float) -> tuple[float, float]:
-    origin, total, squares = _bend(values[len(values) // 2], unit), 0.0, 0.0
-    for value in values:
-        offset = _bend(value, unit) - origin
-        total, squares = total + offset, squares + offset * offset
-    mean = total / len(values)
-    return origin + mean, np.sqrt(max(squares / len(values) - mean * mean, 0.0))
-
-
-@compiled
-def _scores(cells: Floats, rows: Ints, columns: Ints, units: Floats, centres: Floats, gains: Floats) -> Singles:
-    scores = np.empty((len(rows), len(columns)), np.float32)
-    for i, row in enumerate(rows):
-        for j, column in enumerate(columns):
-            score = (_bend(cells[row, column], units[j]) - centres[j]) * gains[j]
+def _scores(
+    cells: Floats, rows: Ints, columns: Ints, units: Floats, centres: Floats, gains: Floats, scores: Singles
+) -> None:
+    for i in range(len(rows)):
+        for j in range(len(columns)):
+            value = cells[rows[i], columns[j]]
+            if units[j]:
+                size = min(abs(value) / units[j], _HUGE)
+                value = math.copysign(math.log(size + math.sqrt(size * size + 1)), value)
+            score = (value - centres[j]) * gains[j]
             scores[i, j] = LIMIT if score > LIMIT else -LIMIT if score < -LIMIT else score
-    return scores

@@ -3,9 +3,11 @@
 Left as it is, it would set the column's scale, on which the others' values would all look alike.
 """
 
+from typing import TypedDict
+
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, State, grown
+from driftchain.models.arrays import Floats, Ints, Mask, grown
 from driftchain.models.features.map_fitting import varying_columns
 
 BUSY_SHARE = 0.1
@@ -23,19 +25,25 @@ TELLING_CHANGE = 0.3
 _SPREAD_PER_MEDIAN = 1.48  # a normal distribution's standard deviation, over its median distance from the centre
 
 
+class Saved(TypedDict):
+    slots: Ints  # of the streams that have, or had, a unit of their own
+    gaps: Floats  # those streams by columns
+    watched: Mask  # the same: where the history holds values in such a unit, even if the stream has given it up
+    doubts: Ints
+    bounds: Floats  # for each column, the lowest and highest level that is in the common unit
+
+
 class StreamUnits:
     """A level is log10 of a value's size. Zeros and missing values have none."""
 
-    def __init__(self, state: State | None = None) -> None:
-        self._slots: Ints = np.array(state["slots"]) if state else np.zeros(0, np.int64)
-        self._gaps: Floats = np.array(state["gaps"]) if state else np.zeros((0, 0))  # those streams by columns
-        # The same: where the history holds values in a unit of the stream's own, even if it has given that up.
-        self._watched: Mask = np.array(state["watched"]) if state else np.zeros((0, 0), bool)
-        self._doubts: Ints = np.array(state["doubts"]) if state else np.zeros((0, 0), np.int64)
-        # For each column, the lowest and highest level that is in the common unit.
-        self._bounds: Floats = np.array(state["bounds"]) if state else np.zeros((2, 0))
+    def __init__(self, saved: Saved | None = None) -> None:
+        self._slots = saved["slots"] if saved else np.zeros(0, np.int64)
+        self._gaps = saved["gaps"] if saved else np.zeros((0, 0))
+        self._watched = saved["watched"] if saved else np.zeros((0, 0), bool)
+        self._doubts = saved["doubts"] if saved else np.zeros((0, 0), np.int64)
+        self._bounds = saved["bounds"] if saved else np.zeros((2, 0))
 
-    def state(self) -> State:
+    def state(self) -> Saved:
         return {
             "slots": self._slots,
             "gaps": self._gaps,
@@ -64,9 +72,9 @@ class StreamUnits:
         for doubts, slot in zip(self._doubts, self._slots.tolist(), strict=True):
             present, outside = self._count(_levels(cells[streams == slot]))
             np.maximum(doubts + 2 * outside - present, 0, out=doubts)
-        groups = [streams == slot for slot in _busy(streams)] + [~np.isin(streams, self._slots)] * bool(self)
-        has_left = any(self._is_outside(_levels(cells[rows][-JUDGED_ROWS:])).any() for rows in groups)
-        return has_left or bool((self._doubts >= FEWEST_VALUES).any())
+        groups = [streams == slot for slot in _busy(streams)] + ([~np.isin(streams, self._slots)] if self else [])
+        has_left = any(self._is_outside(_levels(cells[rows.nonzero()[0][-JUDGED_ROWS:]])).any() for rows in groups)
+        return has_left or bool(self and (self._doubts >= FEWEST_VALUES).any())
 
     def refitted(self, history: Floats, streams: Ints, labels: Ints, is_text: Mask) -> tuple["StreamUnits", Mask]:
         """The units that hold now, and the columns in which some stream has left the common unit or come back to it.
@@ -144,10 +152,9 @@ def _medians(values: Floats) -> Floats:
 
 def _busy(streams: Ints) -> list[int]:
     """The busiest first."""
-    counts = np.bincount(streams[streams >= 0])
-    busy = np.flatnonzero(counts >= max(FEWEST_VALUES, BUSY_SHARE * len(streams)))
-    slots: list[int] = busy[np.argsort(-counts[busy], kind="stable")].tolist()
-    return slots
+    counts = np.bincount(streams + 1)[1:]
+    busy: list[int] = (counts >= max(FEWEST_VALUES, BUSY_SHARE * len(streams))).nonzero()[0].tolist()
+    return sorted(busy, key=lambda slot: -counts[slot])
 
 
 def _even_sample(streams: Ints, among: Mask) -> Ints:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from driftchain.models.arrays import Floats, Singles
-from driftchain.models.compiled import compiled
 from driftchain.models.solvers.landmarks import nystrom_basis
 
 
@@ -53,16 +52,3 @@ def regression(sources: Singles, targets: Singles) -> Floats:
     design: Floats = np.column_stack((sources, np.ones(len(sources))))
     gram = design.T @ design + 0.1 * np.eye(design.shape[1])
     return np.asarray(np.linalg.solve(gram, design.T @ targets), np.float64)
-
-
-@compiled
-def row_products(rows: Singles, weights: Singles) -> Singles:
-    """rows @ weights.T. Unlike BLAS it rounds a row the same way in a batch of any size."""
-    products = np.empty((len(rows), len(weights)), np.float32)
-    for i in range(len(rows)):
-        for j in range(len(weights)):
-            total = np.float32(0)
-            for k in range(rows.shape[1]):
-                total += rows[i, k] * weights[j, k]
-            products[i, j] = total
-    return products

@@ -1,4 +1,4 @@
-"""Turns the learners' outputs into calibrated probabilities, fitted online by Newton steps (Fisher scoring).
+"""Turns the members' outputs into calibrated probabilities, fitted online by Newton steps (Fisher scoring).
 
     p_c = (1 − ε) softmax(θ·inputs_c) + ε/classes
 
@@ -7,14 +7,18 @@ blend is too sure far from the boundary and, to make up for that, too timid near
 as they were served, which were out of sample. A class's `standing` weighs both of its terms.
 """
 
+import math
+from collections.abc import Sequence
+from typing import TypedDict
+
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles, grown
-from driftchain.models.compiled import compiled
-from driftchain.models.online import turn
+from driftchain.models.arrays import Floats, Ints, Mask, Singles
+from driftchain.models.compiled import compiled, jitable
 from driftchain.models.online.class_change import ClassChange
+from driftchain.models.online.member import Input
+from driftchain.models.online.served import Served
 from driftchain.models.online.standing import FULL, NEWCOMER, STANDING, full_standings, note_label
-from driftchain.models.online.turn import INPUTS, Turn
 
 LABELS_PER_UPDATE = 8
 HALF_LIFE = 20_000.0
@@ -22,218 +26,262 @@ RIDGE = 20.0
 LONGEST_STEP = 0.2
 # The last weight is the log odds of ε over this scale, which lets it move faster than θ under the same ridge.
 NOISE_SCALE = 4.0
-PRIOR = {
-    turn.SLOW_MARGIN: 0.5,
-    turn.SLOW_LOG_ODDS: 0.1,
-    turn.FAST_MARGIN: 0.5,
-    turn.STREAM_OFFSET: 0.2,
-    turn.TILES: 0.2,
-    turn.NEIGHBOURS: 0.15,
-    turn.TREES: 0.4,
-    INPUTS: -4 / NOISE_SCALE,
-}
-_PRIOR_WEIGHTS = np.array([PRIOR.get(column, 0.0) for column in range(INPUTS + 1)])
-# No sound learner comes near this, in half log odds.
+PRIOR_NOISE, LEAST_NOISE = -4.0, -12.0  # in log odds
+# No sound member comes near this, in half log odds.
 LARGEST_INPUT = 1e4
 # Until it has had so many labels, the weights are more the prior's than the data's.
 SETTLED_LABELS = 512
+# A label counts for its worth to this power. Discounted in full, the blend would be slow to leave its prior.
+DISCOUNT = 0.7
+# What a label keeps of each class's recent errors, and of the two variances.
+KEEP_OF_ERRORS, KEEP_OF_VARIANCES = 0.95, 0.9997
+PRIOR_VARIANCE, LEAST_VARIANCE = 8.0, 1e-6
+
+BIAS = Input("bias")  # the blend's own, which comes first
+# The running totals: labels, and the variance of the errors in the long run and one by one.
+_LABELS, _LONG_RUN_VARIANCE, _PLAIN_VARIANCE = range(3)
+_KEEP_PER_UPDATE = 0.5 ** (LABELS_PER_UPDATE / HALF_LIFE)
+
+
+class Saved(TypedDict):
+    inputs: list[str]
+    weights: Floats  # one for each input, and last the one for ε
+    gradient: Floats
+    hessian: Floats
+    exposure: Floats  # for each input, the fading sum of the log loss of the labels that it spoke on
+    labels: int
+    long_run_variance: float
+    plain_variance: float
+    recent_errors: Floats  # by class
+    bias: Singles  # by output
+    standings: Floats
 
 
 class Blend:
-    def __init__(
-        self,
-        weights: Floats,
-        gradient: Floats,
-        hessian: Floats,
-        labels: Ints,
-        errors: Floats,
-        spoiled: Mask,
-        standings: Floats,
-    ) -> None:
-        self.weights, self.gradient, self.hessian, self.labels = weights, gradient, hessian, labels
-        # The errors' long-run variance, their plain variance, and then each class's recent sum.
-        self.errors = errors
-        # The inputs that have been left out for not being finite, and last whether the blend has had to start afresh.
-        self.spoiled = spoiled
-        self.standings = standings
+    def __init__(self, inputs: Sequence[Input], saved: Saved | None = None) -> None:
+        """An input that the saved state lacks starts with no weight."""
+        self.inputs = [BIAS, *inputs]
+        self.names = [each.name for each in self.inputs]
+        self._totals = np.zeros(3)
+        self._bias = saved["bias"] if saved else np.ones(1, np.float32)
+        self._standings = saved["standings"] if saved else full_standings(2)
+        self.start_afresh()
+        if saved:
+            shared = [name for name in self.names if name in saved["inputs"]]
+            now, then = ([*map(names.index, shared), -1] for names in (self.names, saved["inputs"]))
+            self._weights[:] = 0
+            self._weights[now], self._gradient[now] = saved["weights"][then], saved["gradient"][then]
+            self._hessian[np.ix_(now, now)] = saved["hessian"][np.ix_(then, then)]
+            self._exposure[now[:-1]] = saved["exposure"][then[:-1]]
+            self._totals[:] = saved["labels"], saved["long_run_variance"], saved["plain_variance"]
+            self._recent_errors = saved["recent_errors"]
 
-    @classmethod
-    def fresh(cls) -> "Blend":
-        size = INPUTS + 1
-        blend = cls(
-            np.zeros(size),
-            np.zeros(size),
-            np.zeros((size, size)),
-            np.zeros(1, np.int64),
-            np.zeros(2),
-            np.zeros(size, bool),
-            full_standings(2),
-        )
-        _start_afresh(blend.weights, blend.gradient, blend.hessian, blend.errors)
-        return blend
+    def start_afresh(self) -> None:
+        self._weights = np.array([*(each.prior for each in self.inputs), PRIOR_NOISE / NOISE_SCALE])
+        self._gradient, self._hessian = np.zeros(len(self._weights)), RIDGE * np.eye(len(self._weights))
+        self._exposure, self._recent_errors = np.zeros(len(self.inputs)), np.zeros(len(self._standings))
+        self._totals[[_LONG_RUN_VARIANCE, _PLAIN_VARIANCE]] = PRIOR_VARIANCE
 
-    def change_classes(self, change: ClassChange, bias: float) -> None:
-        """Keep the odds between two classes as a third comes, or as the third goes and leaves them this `bias`.
+    def state(self) -> Saved:
+        return {
+            "inputs": self.names,
+            "weights": self._weights,
+            "gradient": self._gradient,
+            "hessian": self._hessian,
+            "exposure": self._exposure,
+            "labels": self.labels,
+            "long_run_variance": float(self._totals[_LONG_RUN_VARIANCE]),
+            "plain_variance": float(self._totals[_PLAIN_VARIANCE]),
+            "recent_errors": self._recent_errors,
+            "bias": self._bias,
+            "standings": self._standings,
+        }
 
-        Among three, each of the two has the one output with its own sign. That doubles every gap but the votes'.
-        """
-        classes, is_settled = change.classes, self.labels[0] >= SETTLED_LABELS
-        kept = self.standings[change.numbers[:-1] >= 0]
-        self.standings = np.vstack([kept, *[NEWCOMER if is_settled else FULL] * (classes - len(kept))])
-        if not (change.crosses_two and is_settled):
-            return
-        scales = np.full(INPUTS + 1, 0.5 if classes > 2 else 2.0)
-        scales[[turn.NEIGHBOURS, INPUTS]] = 1
-        self.weights, self.gradient = self.weights * scales, self.gradient / scales
-        self.hessian = self.hessian / np.outer(scales, scales)
-        self.weights[turn.BIAS] *= 1 if classes > 2 else bias
+    @property
+    def labels(self) -> int:
+        return int(self._totals[_LABELS])
 
     @property
     def worth(self) -> float:
-        return _worth(self.errors)
+        return float(_worth(self._totals))
 
-    def run(self, items: Turn) -> None:
-        self.errors = grown(self.errors, 2 + items.probabilities.shape[1])
-        _run(items.rows, items.labels, items.known, items.inputs, items.probabilities, *vars(self).values())
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self._weights.sum() + self._gradient.sum() + self._hessian.sum() + self._totals.sum())
+
+    def run(self, served: Served, rows: Ints, labels: Ints, classes: int, spoiled: Mask) -> None:
+        """Write each prediction's probabilities, and learn each label. An input that is not finite is left out."""
+        _run(
+            *(rows, labels, classes, served.known, served.inputs, served.probabilities, spoiled),
+            *(self._bias, self._standings, self._weights, self._gradient, self._hessian),
+            *(self._exposure, self._totals, self._recent_errors),
+        )
+
+    def change_classes(self, change: ClassChange) -> None:
+        """Keep the odds between two classes as a third comes, or as the third goes and leaves them a bias.
+
+        Among three, each of the two has the one output with its own sign. That doubles every gap but the votes'.
+        """
+        classes, is_settled, stays = change.classes, self.labels >= SETTLED_LABELS, change.numbers[:-1] >= 0
+        added = classes - int(np.count_nonzero(stays))
+        self._standings = np.vstack([self._standings[stays], *[NEWCOMER if is_settled else FULL] * added])
+        self._recent_errors = np.pad(self._recent_errors[stays], (0, added))
+        self._bias = change.means(self._bias, 0)
+        if change.crosses_two and is_settled:
+            scales = np.array([*(1.0 if each.is_vote else 0.5 if classes > 2 else 2.0 for each in self.inputs), 1.0])
+            self._weights, self._gradient = self._weights * scales, self._gradient / scales
+            self._hessian = self._hessian / np.outer(scales, scales)
+            self._weights[0] *= 1 if classes > 2 else self._bias[0]
+        if classes == 2:
+            self._bias[0] = 1
+
+    def usefulness(self, columns: slice) -> tuple[float, float]:
+        """The log loss that these inputs have saved, if the others would make up for them; and the log loss left."""
+        weights = self._weights[columns]
+        saved = weights @ np.linalg.solve(np.linalg.inv(self._hessian)[columns, columns], weights) / 2
+        return float(saved), float(self._exposure[columns].min())
+
+    def drop(self, columns: slice) -> None:
+        """These inputs will be 0 for a while. Hand their weight to those that say most nearly the same."""
+        covariance = np.linalg.inv(self._hessian)
+        self._weights -= covariance[:, columns] @ np.linalg.solve(covariance[columns, columns], self._weights[columns])
+        self._hessian[columns] = self._hessian[:, columns] = self._gradient[columns] = self._exposure[columns] = 0
+        self._hessian[columns, columns] = RIDGE * np.eye(len(self._weights[columns]))
 
 
-@compiled
-def _start_afresh(weights: Floats, gradient: Floats, hessian: Floats, errors: Floats) -> None:
-    errors[:] = hessian[:] = gradient[:] = 0
-    errors[:2] = 8
-    for j in range(INPUTS + 1):
-        weights[j], hessian[j, j] = _PRIOR_WEIGHTS[j], RIDGE
-
-
-@compiled
-def _leave_out_spoiled(inputs: Singles, row: int, spoiled: Mask) -> None:
-    for c in range(inputs.shape[1]):
-        for k in range(INPUTS):
-            if not abs(inputs[row, c, k]) < LARGEST_INPUT:
-                inputs[row, c, k], spoiled[k] = 0, True
-
-
-@compiled
-def _keep_finite(weights: Floats, gradient: Floats, hessian: Floats, errors: Floats, spoiled: Mask) -> None:
-    if not np.isfinite(weights.sum() + gradient.sum() + hessian.sum() + errors.sum()):
-        _start_afresh(weights, gradient, hessian, errors)
-        spoiled[INPUTS] = True
-
-
-@compiled
-def _worth(errors: Floats) -> float:
+@jitable
+def _worth(totals: Floats) -> float:
     """What a label is worth beside an independent one. Streams that share a day's weather err together."""
-    return float(errors[1] / max(errors[0], errors[1]))
-
-
-@compiled
-def _note_errors(errors: Floats, shares: Floats, classes: int, label: int) -> None:
-    for c in range(classes):
-        error = shares[c] - (c == label)
-        errors[0] += error * (error + 2 * errors[2 + c])
-        errors[1] += error * error
-        errors[2 + c] = 0.95 * (errors[2 + c] + error)
-    errors[0], errors[1] = 0.9997 * errors[0] + 1e-6, 0.9997 * errors[1] + 1e-6
-
-
-@compiled
-def _softmax(inputs: Singles, row: int, classes: int, weights: Floats, standings: Floats, out: Floats) -> None:
-    """With two classes the first scores 0 and the second has the one output."""
-    first = int(classes == 2)
-    out[0] = total = 0.0
-    top = 0.0 if first else -np.inf
-    for c in range(first, classes):
-        score = 0.0
-        for k in range(INPUTS):
-            score += weights[k] * inputs[row, c - first, k]
-        out[c], top = score, max(top, score)
-    for c in range(classes):
-        out[c] = standings[c, STANDING] * (np.exp(out[c] - top) if out[c] < top else 1.0)
-        total += out[c]
-    for c in range(classes):
-        out[c] /= total
-
-
-@compiled
-def _noise(weights: Floats) -> float:
-    return float(1 / (1 + np.exp(-NOISE_SCALE * weights[INPUTS])))
-
-
-@compiled
-def _newton_step(weights: Floats, gradient: Floats, hessian: Floats) -> None:
-    step, keep = np.linalg.solve(hessian, gradient), 0.5 ** (LABELS_PER_UPDATE / HALF_LIFE)
-    # Labels that arrive together are often wrong together, and a full step would overshoot.
-    scale = min(1.0, LONGEST_STEP / np.sqrt((step * step).sum() + 1e-300))
-    for j in range(INPUTS + 1):
-        weights[j] -= scale * step[j]
-        gradient[j] = 0
-        for k in range(INPUTS + 1):
-            hessian[j, k] *= keep
-        hessian[j, j] += (1 - keep) * RIDGE
-    # At either end ε would have no slope to come back on.
-    weights[INPUTS] = min(max(weights[INPUTS], -12 / NOISE_SCALE), 0.0)
+    return totals[_PLAIN_VARIANCE] / max(totals[_LONG_RUN_VARIANCE], totals[_PLAIN_VARIANCE])  # type: ignore[no-any-return]
 
 
 @compiled
 def _run(
     rows: Ints,
     labels: Ints,
+    classes_now: int,
     known: Ints,
     inputs: Singles,
     probabilities: Floats,
+    spoiled: Mask,
+    bias: Singles,
+    standings: Floats,
     weights: Floats,
     gradient: Floats,
     hessian: Floats,
-    learned: Ints,
-    errors: Floats,
-    spoiled: Mask,
-    standings: Floats,
+    exposure: Floats,
+    totals: Floats,
+    recent_errors: Floats,
 ) -> None:
-    _keep_finite(weights, gradient, hessian, errors, spoiled)
-    shares, mean, slope = np.empty(probabilities.shape[1]), np.empty(INPUTS), np.empty(INPUTS + 1)
-    noise = _noise(weights)
-    for item, label in enumerate(labels):
-        row = rows[item]
+    count = inputs.shape[2]
+    shares, mean, slope = np.empty(len(standings)), np.empty(count), np.empty(count + 1)
+    factor = np.empty(hessian.size)
+    noise = 1 / (1 + math.exp(-NOISE_SCALE * weights[count]))
+    for item in range(len(rows)):
+        row, label = rows[item], labels[item]
+        if label < 0:
+            known[row] = classes_now
+            for c in range(inputs.shape[1]):
+                inputs[row, c, 0] = bias[c]
+                for k in range(count):
+                    if not abs(inputs[row, c, k]) < LARGEST_INPUT:
+                        inputs[row, c, k], spoiled[k] = 0, True
+
+        # The softmax. With two classes the first scores 0 and the second has the one output.
         classes = known[row]
+        first = 1 if classes == 2 else 0
+        shares[0] = total = 0.0
+        top = 0.0 if first else -math.inf
+        for c in range(first, classes):
+            score = 0.0
+            for k in range(count):
+                score += weights[k] * inputs[row, c - first, k]
+            shares[c], top = score, max(top, score)
+        claims = standings[1, STANDING] if classes < 2 else 0.0  # a lone class leaves room for another
+        for c in range(classes):
+            shares[c] = standings[c, STANDING] * (math.exp(shares[c] - top) if shares[c] < top else 1.0)
+            total += shares[c]
+            claims += standings[c, STANDING]
+        for c in range(classes):
+            shares[c] /= total
+
         if label < 0:
-            _leave_out_spoiled(inputs, row, spoiled)
-        if classes:
-            _softmax(inputs, row, classes, weights, standings, shares)
-        claims = standings[: max(classes, 2), STANDING].sum()
-        if label < 0:
-            # Laplace's rule: n labels cannot justify more certainty than this. A lone class leaves room for another.
-            doubt = max(2 / (learned[0] + 2), noise * (classes > 1))
+            # Laplace's rule: n labels cannot justify more certainty than this.
+            doubt = max(2 / (totals[_LABELS] + 2), noise * (classes > 1))
             for c in range(classes):
                 probabilities[row, c] = (1 - doubt) * shares[c] + doubt * standings[c, STANDING] / claims
             continue
 
-        learned[0] += 1
+        totals[_LABELS] += 1
         if label < classes and classes > 1:
-            first = int(classes == 2)
-            worth = _worth(errors) ** 0.7  # discounted in full, the blend is slow to leave its prior
-            mean[:] = 0
+            discount = math.pow(_worth(totals), DISCOUNT)
+            for j in range(count):
+                mean[j] = 0
             for c in range(first, classes):
-                for j in range(INPUTS):
+                for j in range(count):
                     mean[j] += shares[c] * inputs[row, c - first, j]
-            for c in range(first, classes):
-                claim = standings[c, STANDING] / claims
-                probability = (1 - noise) * shares[c] + noise * claim
-                for j in range(INPUTS):
-                    slope[j] = (1 - noise) * shares[c] * (inputs[row, c - first, j] - mean[j])
-                slope[INPUTS] = NOISE_SCALE * noise * (1 - noise) * (claim - shares[c])
-                # Of two classes, the first has the opposite slope, so the second's terms stand for both.
-                information = worth / (probability * (1 - probability) if first else probability)
-                surprise = information * ((c == label) - first * probability)
-                for j in range(INPUTS + 1):
-                    gradient[j] -= surprise * slope[j]
-                    for k in range(INPUTS + 1):
-                        hessian[j, k] += information * slope[j] * slope[k]
-            _note_errors(errors, shares, classes, label)
             for c in range(classes):
-                shares[c] = (1 - noise) * shares[c] + noise * standings[c, STANDING] / claims
+                share, claim = shares[c], standings[c, STANDING] / claims
+                probability = shares[c] = (1 - noise) * share + noise * claim
+                error = share - (c == label)
+                totals[_LONG_RUN_VARIANCE] += error * (error + 2 * recent_errors[c])
+                totals[_PLAIN_VARIANCE] += error * error
+                recent_errors[c] = KEEP_OF_ERRORS * (recent_errors[c] + error)
+                # Of two classes, the first has the opposite slope, so the second's terms stand for both.
+                if c < first:
+                    continue
+                for j in range(count):
+                    slope[j] = (1 - noise) * share * (inputs[row, c - first, j] - mean[j])
+                slope[count] = NOISE_SCALE * noise * (1 - noise) * (claim - share)
+                information = discount / (probability * (1 - probability) if first else probability)
+                surprise = information * ((c == label) - first * probability)
+                for j in range(count + 1):
+                    gradient[j] -= surprise * slope[j]
+                    scale = information * slope[j]
+                    for k in range(count + 1):
+                        hessian[j, k] += scale * slope[k]
+            for variance in range(_LONG_RUN_VARIANCE, _PLAIN_VARIANCE + 1):
+                totals[variance] = KEEP_OF_VARIANCES * totals[variance] + LEAST_VARIANCE
+            loss = -discount * math.log(shares[label])
+            for j in range(count):
+                exposure[j] += loss * (inputs[row, 0, j] != 0)
             note_label(standings, shares, classes, label)
-        if learned[0] % LABELS_PER_UPDATE == 0:
-            _keep_finite(weights, gradient, hessian, errors, spoiled)
-            _newton_step(weights, gradient, hessian)
-            _keep_finite(weights, gradient, hessian, errors, spoiled)
-            noise = _noise(weights)
+        if totals[_LABELS] % LABELS_PER_UPDATE == 0:
+            _newton_step(weights, gradient, hessian, factor)
+            for j in range(count):
+                exposure[j] *= _KEEP_PER_UPDATE
+            noise = 1 / (1 + math.exp(-NOISE_SCALE * weights[count]))
+
+
+@jitable
+def _newton_step(weights: Floats, gradient: Floats, hessian: Floats, factor: Floats) -> None:
+    """Solves by Gaussian elimination, which at this size is several times faster than a call to LAPACK."""
+    size = len(weights)
+    rest = factor.reshape(size, size)
+    for j in range(size):
+        for k in range(size):
+            rest[j, k] = hessian[j, k]
+            hessian[j, k] *= _KEEP_PER_UPDATE
+        hessian[j, j] += (1 - _KEEP_PER_UPDATE) * RIDGE
+    for j in range(size):
+        inverse = 1 / rest[j, j]
+        for i in range(j + 1, size):
+            ratio = rest[i, j] * inverse
+            gradient[i] -= ratio * gradient[j]
+            for k in range(size):
+                rest[i, k] -= ratio * rest[j, k]
+    length = 1e-300
+    for j in range(size - 1, -1, -1):
+        gradient[j] /= rest[j, j]
+        length += gradient[j] * gradient[j]
+        for i in range(j):
+            gradient[i] -= rest[i, j] * gradient[j]
+    # Weights that have stopped being finite could serve nothing. So they stay, until the ensemble mends the rest.
+    if length < math.inf:
+        # Labels that arrive together are often wrong together, and a full step would overshoot.
+        scale = min(1.0, LONGEST_STEP / math.sqrt(length))
+        for j in range(size):
+            weights[j] -= scale * gradient[j]
+            gradient[j] = 0
+        # At either end ε would have no slope to come back on.
+        weights[size - 1] = min(max(weights[size - 1], LEAST_NOISE / NOISE_SCALE), 0.0)

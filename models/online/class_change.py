@@ -15,8 +15,13 @@ _TWO_CLASS_SIGNS = np.array([[-1.0, 1.0]])
 class ClassChange:
     """Of two classes, the one output is the second's, and the first's is its opposite."""
 
-    def __init__(self, had: int, sources: Ints) -> None:
-        """`sources` holds the numbers of those of the `had` classes that stay, in order, then -1 for each new one."""
+    def __init__(self, had: int, sources: Ints, history: int = 0) -> None:
+        """`sources` holds the numbers of those of the `had` classes that stay, in order, then -1 for each new one.
+
+        A new class starts as one that the last `history` labels never had.
+        """
+        self.log_odds = -float(np.log1p(history))
+        self.retires = np.count_nonzero(sources >= 0) < had
         self.classes, self.outputs = len(sources), outputs_for(len(sources))
         self.crosses_two = (had > 2) != (self.classes > 2)
         self.numbers = renumbering(np.isin(np.arange(had), sources))
@@ -29,7 +34,7 @@ class ClassChange:
 
     def means(self, array: _Array, axis: int, new: float = 0.0) -> _Array:
         """For values that change sign with the label."""
-        mixed = np.moveaxis(array, axis, -1) @ self._mix.astype(array.dtype)
+        mixed = np.tensordot(array, self._mix.astype(array.dtype), (axis, 0))
         mixed[..., self.is_new] = new
         return cast(_Array, np.ascontiguousarray(np.moveaxis(mixed, -1, axis)))
 
@@ -38,3 +43,9 @@ class ClassChange:
         picked = np.take(array, self._likest, axis)
         np.moveaxis(picked, axis, 0)[self.is_new] = new
         return cast(_Array, picked)
+
+    def weights_on_margin(self, weights: _Array, axis: int) -> _Array:
+        """As `means`, but the last weight is on the slow margin. That changes sign itself, so its weight does not."""
+        changed = self.means(weights, axis)
+        changed[..., -1] = self.spreads(weights[..., -1], axis)
+        return changed

@@ -1,37 +1,33 @@
-"""One model's learners together: the chains, the twins and the blend, on one feature map."""
+"""One model's members and their blend, on one feature map."""
 
 import contextlib
+import copy
+import math
 import traceback
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, room_for
-from driftchain.models.compiled import compiled
-from driftchain.models.features.feature_map import Described, Layout, describe
-from driftchain.models.features.map_fitting import NARROW, FeatureMap, fit_feature_map
-from driftchain.models.features.rare_columns import useless_rare_columns
+from driftchain.models.arrays import Floats, Ints, Mask, State, room_for, writable
+from driftchain.models.features import staleness, stream_units
+from driftchain.models.features.cache import FeatureCache
+from driftchain.models.features.feature_map import Expansion, FeatureMap, Features, describe
+from driftchain.models.features.map_fitting import fit_feature_map
 from driftchain.models.features.scaling import Scaling
-from driftchain.models.features.staleness import Staleness
-from driftchain.models.features.stream_units import StreamUnits
-from driftchain.models.features.subspace import regression, row_products, with_label_directions
-from driftchain.models.online import turn as inputs
-from driftchain.models.online.blend import Blend
+from driftchain.models.online import blend, rota
 from driftchain.models.online.class_change import ClassChange
-from driftchain.models.online.members.fast_chain import FastChain
-from driftchain.models.online.members.neighbours import Neighbours
-from driftchain.models.online.members.running_means import Recent
+from driftchain.models.online.member import Member
+from driftchain.models.online.members import MEMBERS
 from driftchain.models.online.members.slow_chain import SlowChain
-from driftchain.models.online.members.stream_offsets import StreamOffsets
-from driftchain.models.online.members.tiles import Tiles
-from driftchain.models.online.members.trees import Trees
 from driftchain.models.online.members.twins import Twins
-from driftchain.models.online.turn import BIAS, SLOW_LOG_ODDS, SLOW_MARGIN, Turn, outputs_for, signs_for
+from driftchain.models.online.refitting import fitting_rows, probe_rows, refit_on
+from driftchain.models.online.served import Served
+from driftchain.models.online.turn import Turn, by_class, outputs_for
 
-FITTING_ROWS = 2048
-NEWEST_FITTING_ROWS = 256
-LARGEST_MARGIN = 0.96
+# So that a turn's features stay in the processor's cache while the members take it one after another.
+TURN_ITEMS = 1024
 
 
 class Retraining(NamedTuple):
@@ -42,267 +38,237 @@ class Retraining(NamedTuple):
     twin_admissions: int
 
 
-class Learner:
-    """A learner that fails, or whose numbers stop being finite, is left out of the blend and then reset alone."""
+class Saved(TypedDict):
+    classes: int
+    trained: int  # the open step's samples that a rebuild has already learned
+    scaling: State  # the fields of Scaling
+    expansion: State  # those of Expansion
+    basis: Any
+    units: stream_units.Saved | None
+    staleness: staleness.Saved
+    members: dict[str, State]  # by name
+    blend: blend.Saved
+    spoiled: list[str]  # inputs that were left out for not being finite
+    rota: rota.Saved | None
 
-    def __init__(self, kernel: bool, state: State | None = None) -> None:
-        self._kernel, self.wants_rebuild = kernel, False
-        # For the engine to collect.
-        self.faults: list[str] = []
-        self.unconverged = 0
-        if state:
-            self._restore(state)
-            return
-        self.classes = self._trained = 0  # the second counts the open step's samples that a rebuild has learned
-        self._map = fit_feature_map(np.zeros((0, 0)), np.zeros(0, bool), kernel, 1)
-        self._bias = np.ones(1, np.float32)  # each output's constant input to the blend
-        self._units, self._staleness, self._blend = StreamUnits(), Staleness.fresh(), Blend.fresh()
-        self._tiles = Tiles.fresh(1)
-        self._reset(np.ones(inputs.INPUTS, bool))
 
-    def state(self) -> State:
+class Ensemble:
+    """A member that fails, or whose numbers stop being finite, is left out of the blend and then reset alone."""
+
+    def __init__(self, kernel: bool, saved: Saved | None = None) -> None:
+        """A member that the saved state lacks starts afresh."""
+        saved = writable(saved)
+        self._kernel, self.wants_rebuild, self._streams = kernel, False, 0
+        self.faults: list[str] = []  # for the engine to collect
+        self.classes, self._trained = (saved["classes"], saved["trained"]) if saved else (0, 0)
+        if saved:
+            self._map = FeatureMap(Scaling(**saved["scaling"]), Expansion(**saved["expansion"]), saved["basis"])
+        else:
+            self._map = fit_feature_map(np.zeros((0, 0)), np.zeros(0, bool), kernel, 1)
+        self._cache = FeatureCache(self._map.expansion)
+        self._units = stream_units.StreamUnits(saved["units"] if saved else None)
+        self._staleness = staleness.Staleness(saved["staleness"] if saved else None)
+        self._rota = rota.Rota(saved["rota"] if saved else None)
+
+        self._blend = blend.Blend([each for kind in MEMBERS for each in kind.inputs], saved["blend"] if saved else None)
+        self.input_names = self._blend.names
+        bounds = pairwise(accumulate((len(kind.inputs) for kind in MEMBERS), initial=1))
+        self._columns = {kind.name: slice(*bound) for kind, bound in zip(MEMBERS, bounds, strict=True)}
+        self._spoiled = np.isin(self.input_names, saved["spoiled"] if saved else [])
+        kinds = [kind for kind in MEMBERS if kernel or not kind.is_nonlinear]
+        self._members = {kind.name: kind(self._map, self.classes) for kind in kinds}
+        for name, member in self._members.items():
+            if saved and name in saved["members"]:
+                member.restore(saved["members"][name])
+            elif self.classes:
+                self.wants_rebuild |= member.needs_history
+
+    def state(self) -> Saved:
         return {
             "classes": self.classes,
             "trained": self._trained,
-            "bias": self._bias,
-            "units": self._units.state(),
             "scaling": self._map.scaling._asdict(),
-            "layout": self._map.layout._asdict(),
+            "expansion": self._map.expansion._asdict(),
             "basis": self._map.basis,
-            "links": [list(link) for link in self._slow.links],
-            "twins": self._twins.state(),
-            "fast": vars(self._fast),
-            "offsets": vars(self._offsets),
-            "tiles": vars(self._tiles),
-            "trees": vars(self._trees),
-            "neighbours": vars(self._neighbours),
-            "recent": vars(self._recent),
-            "blend": vars(self._blend),
-            "staleness": vars(self._staleness),
+            "units": self._units.state(),
+            "staleness": self._staleness.state(),
+            "members": {name: member.state() for name, member in self._members.items()},
+            "blend": self._blend.state(),
+            "spoiled": [name for name, is_spoiled in zip(self.input_names, self._spoiled, strict=True) if is_spoiled],
+            "rota": self._rota.state(),
         }
-
-    def _restore(self, state: State) -> None:
-        def own(part: str) -> State:
-            return {
-                name: np.array(item) if isinstance(item, np.ndarray) else item for name, item in state[part].items()
-            }
-
-        self.classes, self._trained = state["classes"], state["trained"]
-        self._bias, self._units = np.array(state["bias"]), StreamUnits(state["units"])
-        self._map = FeatureMap(Scaling(**own("scaling")), Layout(**own("layout")), np.array(state["basis"]))
-        self._slow = SlowChain(self._map.basis, [(np.array(mean), np.array(spread)) for mean, spread in state["links"]])
-        self._twins, self._fast = Twins(state["twins"]), FastChain(**own("fast"))
-        self._offsets, self._tiles = StreamOffsets(**own("offsets")), Tiles(**own("tiles"))
-        self._trees, self._neighbours = Trees(**own("trees")), Neighbours(**own("neighbours"))
-        self._recent, self._blend = Recent(**own("recent")), Blend(**own("blend"))
-        self._staleness = Staleness(**own("staleness"))
 
     @property
     def categories(self) -> int:
-        return len(self._map.layout.categories)
+        return len(self._map.expansion.categories)
 
-    def run(self, turn: Turn) -> None:
-        """Serve the turn's predictions and learn its labels, each item knowing only those before it."""
-        if not self.classes:
-            return
-        streams = room_for(int(turn.streams.max()) + 1)
-        if self._units:
-            scores, compact, wide = self._describe(self._units.converted(turn.cells[turn.rows], turn.streams))
-        else:
-            scores, compact, wide = describe(self._map.scaling, self._map.layout, turn.cells, turn.rows)
-        margins = row_products(wide, self._slow.weights)
-        _write_slow_inputs(turn.rows, turn.labels, margins, self._bias, turn.inputs, self._blend.spoiled)
-        self._fast.run(turn, compact, margins)
-        self._offsets.run(turn, compact, margins, streams)
-        self.unconverged += self._twins.run(turn, compact, self.classes, streams)
-        if self._kernel:
-            self._tiles.run(turn, scores)
-            self._trees.run(turn, wide)
-            self._neighbours.run(turn, compact, self.classes)
-        self._recent.run(turn, margins, streams)
-        self._blend.run(turn)
+    def blank_rows(self, cells: Floats, streams: Ints, classes: int) -> Served:
+        return Served(cells, streams, outputs_for(self.classes), len(self.input_names), classes)
+
+    def predict(self, served: Served) -> None:
+        """Answer every row. This changes nothing in the ensemble."""
+        rows = np.arange(len(served.streams))
+        self._run(served, rows, served.streams, ~rows, self._spoiled.copy())
+
+    def run(self, served: Served, rows: Ints, streams: Ints, labels: Ints) -> None:
+        """Take these items in order: answer the row where the label is negative, and otherwise learn it."""
+        self._run(served, rows, streams, labels, self._spoiled)
 
     def retrain(self, cells: Floats, streams: Ints, labels: Ints) -> Retraining:
         """Add a closed step to the slow chain."""
         self.mend()
-        cells = self._units.converted(cells, streams)
-        scores, compact, wide = self._describe(cells)
+        rows = np.arange(len(labels))
+        places, _ = self._find_features(cells, streams, self._cache.close_step(len(labels)), rows, ~rows)
+        scores, compact, wide = self._cache.features
+        wide = wide.take(places, 0)
         before, core_set_size, new = wide @ self._slow.weights.T, 0, slice(self._trained, None)
         if self._trained < len(labels):
             with self._training_slow_chain():
                 core_set_size = self._slow.add_link(wide[new], streams[new], labels[new], self._blend.worth)
+        self._trained = 0
+
+        cells = self._units.converted(cells, streams)
         units_moved = self._units.judge_step(cells, streams)
-        self.wants_rebuild |= self._staleness.judge_step(self._map, cells, scores, units_moved)
-        admissions, self._twins.admissions, self._trained = self._twins.admissions, 0, 0
-        before, after = (by_class(margins, self.classes) for margins in (before, wide @ self._slow.weights.T))
-        return Retraining(before, after, self._twins.margins(streams, compact), core_set_size, admissions)
+        self.wants_rebuild |= self._staleness.judge_step(self._map, cells, scores.take(places, 0), units_moved)
+        self._rota.review(self._blend, {n: self._columns[n] for n, member in self._members.items() if member.may_rest})
+        twins = cast(Twins, self._members[Twins.name])
+        margins = by_class(before, self.classes), by_class(wide @ self._slow.weights.T, self.classes)
+        return Retraining(*margins, twins.margins(streams, places, compact), core_set_size, twins.take_admissions())
 
     def mend(self) -> None:
-        """Reset the learners that the blend found spoiled. Some then need a rebuild to learn again."""
-        spoiled = self._blend.spoiled
-        spoiled[SLOW_MARGIN] |= not np.isfinite(self._slow.weights).all()
-        if spoiled.any():
-            names = dict.fromkeys(inputs.SOURCES[column] for column in np.flatnonzero(spoiled).tolist())
-            self.faults += [f"reset the {name}, whose numbers were not finite" for name in names]
-            self._reset(spoiled)
-            self.wants_rebuild |= bool(spoiled[[SLOW_MARGIN, inputs.TREES, inputs.NEIGHBOURS]].any())
-            spoiled[:] = False
+        """Reset the members that the blend found spoiled, or the blend itself."""
+        if np.count_nonzero(self._spoiled) or not math.isfinite(self._slow.weights.sum()):
+            self._spoiled[self._columns[SlowChain.name]] |= not math.isfinite(self._slow.weights.sum())
+            for name, member in list(self._members.items()):
+                if self._spoiled[self._columns[name]].any():
+                    self._reset(member, f"reset the {name}, whose numbers were not finite")
+            self._spoiled[:] = False
+        if not self._blend.is_finite:
+            self._blend.start_afresh()
+            self.faults.append("reset the blend, whose numbers were not finite")
 
-    def add_classes(self, classes: int, cells: Floats, streams: Ints, labels: Ints, open_rows: int) -> None:
+    def take_unconverged(self) -> int:
+        """How many solves have stopped short of their tolerance since this was last asked."""
+        count = 0
+        for member in self._members.values():
+            count, member.unconverged = count + member.unconverged, 0
+        return count
+
+    def add_classes(
+        self, classes: int, cells: Floats, streams: Ints, labels: Ints, open_rows: int
+    ) -> ClassChange | None:
         """The others keep all that they have learned. Each new class starts out as one that the history never had."""
-        had = self.classes
         if classes <= 2:
             self.classes = classes
-            return
+            return None
         # A lone class was learned against a second that had yet to come.
-        kept = max(had, 2)
-        self._change_classes(ClassChange(kept, np.append(np.arange(kept), [-1] * (classes - kept))), len(labels))
+        kept = max(self.classes, 2)
+        change = ClassChange(kept, np.append(np.arange(kept), [-1] * (classes - kept)), len(labels))
+        self._change_classes(change)
         self._staleness.blank_old_units(cells, open_rows)
-        trained = slice(len(labels) - open_rows + self._trained)
-        wide = self._describe(self._units.converted(cells[trained], streams[trained])).wide
+        trained = np.arange(len(labels) - open_rows + self._trained)
+        wide = self._describe(cells, streams, trained).wide
         with self._training_slow_chain():
             self._slow.rerun(wide, labels[trained], self._blend.worth, kept)
+        return change
 
-    def keep_classes(self, kept: Mask) -> None:
+    def keep_classes(self, kept: Mask) -> ClassChange:
         """Retire the others. At least two must stay."""
-        self._change_classes(ClassChange(self.classes, np.flatnonzero(kept)), 0)
+        self._change_classes(change := ClassChange(self.classes, np.flatnonzero(kept)))
+        return change
 
     def rebuild(self, cells: Floats, streams: Ints, labels: Ints, is_text: Mask, open_rows: int) -> None:
-        """Fit a new feature map to the history, rerun the slow chain over it, and carry the fast learners over."""
+        """Fit a new feature map to the history, and take every member over to it; or else change nothing."""
         self.mend()
         self.wants_rebuild = False
         self._staleness.note_rebuild(open_rows)
         try:
-            self._rebuild(cells, streams, labels, is_text, open_rows)
+            units, explained = self._units.refitted(cells, streams, labels, is_text)
+            self._staleness.keep_history(explained)
+            self._staleness.blank_old_units(cells, open_rows)
+            old = self._describe(cells, streams, probe_rows(len(labels))).compact
+            cells = units.converted(cells, streams)
+            refit, passes_over_rare = refit_on(
+                cells, streams, labels, is_text, old, self._kernel, self.classes, self._blend.worth
+            )
+            members = {name: copy.copy(member) for name, member in self._members.items()}
+            for member in members.values():
+                member.rebuild(refit)
         except Exception:
             self.faults.append(f"a rebuild failed, so the feature map stays as it was\n{traceback.format_exc()}")
+            return
+        self._map, self._units, self._members = refit.feature_map, units, members
+        self._trained = open_rows
+        self._cache.start_over(self._map.expansion)
+        self._staleness.note_map(self._map, cells[fitting_rows(len(labels))], passes_over_rare)
+
+    def make_room(self, streams: int) -> None:
+        if streams > self._streams:
+            self._streams = room_for(streams)
+            for member in self._members.values():
+                member.make_room(self._streams)
 
     def retire_streams(self, slots: Ints) -> None:
-        for part in self._twins, self._offsets, self._recent, self._tiles, self._units:
-            part.retire_streams(slots)
+        for member in self._members.values():
+            member.retire_streams(slots)
+        self._units.retire_streams(slots)
+        self._cache.start_over(self._map.expansion)
 
     def uses_columns(self, slots: Ints) -> bool:
-        return bool(np.isin(slots, [*self._map.scaling.columns, *self._map.layout.text_columns]).any())
+        return bool(np.isin(slots, [*self._map.scaling.columns, *self._map.expansion.text_columns]).any())
 
-    def _describe(self, cells: Floats) -> Described:
-        return describe(self._map.scaling, self._map.layout, cells, np.arange(len(cells)))
+    @property
+    def _slow(self) -> SlowChain:
+        return cast(SlowChain, self._members[SlowChain.name])
 
-    def _rebuild(self, raw: Floats, streams: Ints, labels: Ints, is_text: Mask, open_rows: int) -> None:
-        # 1. Leave out of the history what would mislead.
-        outputs = outputs_for(self.classes)
-        units, explained = self._units.refitted(raw, streams, labels, is_text)
-        self._staleness.keep_history(explained)
-        self._staleness.blank_old_units(raw, open_rows)
-        older = max(len(raw) - NEWEST_FITTING_ROWS, 0)
-        spread = np.random.default_rng(0).choice(older, min(older, FITTING_ROWS - NEWEST_FITTING_ROWS), replace=False)
-        rows = np.concatenate((np.sort(spread), np.arange(older, len(raw))))
-        probes = rows[-2 * NEWEST_FITTING_ROWS :]
-        old = self._describe(self._units.converted(raw[probes], streams[probes])).compact
-        cells = units.converted(raw, streams)
-        useless = useless_rare_columns(cells, signs_for(labels, outputs))
-        cells[:, useless] = np.nan
+    def _run(self, served: Served, rows: Ints, streams: Ints, labels: Ints, spoiled: Mask) -> None:
+        if len(rows) > TURN_ITEMS:
+            for start in range(0, len(rows), TURN_ITEMS):
+                items = slice(start, start + TURN_ITEMS)
+                self._run(served, rows[items], streams[items], labels[items], spoiled)
+        elif self.classes:
+            places, learned = self._find_features(served.cells, served.streams, served.stamps, rows, labels)
+            margins = np.empty((len(rows), served.inputs.shape[1]), np.float32)
+            features, resting = self._cache.features, self._rota.resting_until
+            turn = Turn(rows, places, streams, labels, margins, self.classes, features, served.cells, served.inputs)
+            lessons = turn.only_labels() if resting and 0 < learned < len(rows) else turn
+            for name, member in self._members.items():
+                if name not in resting:
+                    member.run(turn, self._columns[name].start)
+                elif learned:
+                    member.run(lessons, self._columns[name].start)
+            self._blend.run(served, rows, labels, self.classes, spoiled)
 
-        # 2. Do all that can fail, and change nothing yet.
-        sample = cells[rows]
-        fitted = fit_feature_map(sample, is_text, self._kernel, outputs)
-        scaling, layout, basis = fitted
-        scores, compact, wide = describe(scaling, layout, cells, np.arange(len(cells)))
-        if scores.shape[1] > NARROW:
-            signs = signs_for(labels, outputs).astype(np.float32)
-            basis = with_label_directions(basis, wide[:, : 1 + scores.shape[1]], signs)
-        slow = SlowChain.fresh(basis, outputs)
-        slow.rerun(wide, labels, self._blend.worth)
-        forward, backward = regression(old, compact[probes]), regression(compact[probes], old)
-        if not all(np.isfinite(part).all() for part in (slow.weights, forward, backward)):
-            raise FloatingPointError("the new features are not finite")
+    def _find_features(self, cells: Floats, streams: Ints, stamps: Ints, rows: Ints, labels: Ints) -> tuple[Ints, int]:
+        """Each item's place in the cache, and how many of the items are labels."""
+        places, learned, missing, out = self._cache.find(rows, labels, stamps)
+        if out:
+            self._describe(cells, streams, missing, out)
+        return places, learned
 
-        # 3. Go over to it.
-        self._map, self._units, self._slow = fitted._replace(basis=basis), units, slow
-        self._trained = open_rows
-        self.unconverged += slow.take_unconverged()
-        self._staleness.note_map(self._map, sample, bool(useless.any()))
-        self._carry_over(old, compact[probes], forward, backward)
-        if self._kernel:
-            self._tiles.choose_sources(scores[rows], streams[rows], labels[rows], scaling.columns, layout.text_columns)
-            self._neighbours = Neighbours.of(compact, labels, layout.whitening)
-            self._trees = Trees.grow(wide, layout.plain_features, labels, outputs)
+    def _describe(self, cells: Floats, streams: Ints, rows: Ints, out: Features | None = None) -> Features:
+        if self._units:
+            cells, rows = self._units.converted(cells[rows], streams[rows]), np.arange(len(rows))
+        return describe(self._map.scaling, self._map.expansion, cells, rows, out)
 
     @contextlib.contextmanager
     def _training_slow_chain(self) -> Iterator[None]:
         try:
             yield
         except Exception:
-            self.faults.append(f"the slow chain failed, so it was reset\n{traceback.format_exc()}")
-            self._reset(np.arange(inputs.INPUTS) == SLOW_MARGIN)
-            self.wants_rebuild = True
-        self.unconverged += self._slow.take_unconverged()
-        self.mend()
+            self._reset(self._slow, f"the slow chain failed, so it was reset\n{traceback.format_exc()}")
+        if not math.isfinite(self._slow.weights.sum()):
+            self.mend()
 
-    def _reset(self, which: Mask) -> None:
-        """Start afresh the learners behind these inputs of the blend."""
-        outputs, whitening = outputs_for(self.classes), self._map.layout.whitening
-        if which[SLOW_MARGIN]:
-            self._slow = SlowChain.fresh(self._map.basis, outputs)
-        if which[inputs.FAST_MARGIN]:
-            self._fast = FastChain.fresh(outputs, len(whitening))
-        if which[inputs.STREAM_OFFSET]:
-            self._offsets = StreamOffsets.fresh(outputs, len(whitening))
-        if which[inputs.TWIN]:
-            self._twins = Twins(compact_size=len(whitening))
-        if which[inputs.TILES]:
-            self._tiles.table[:] = 0
-        if which[inputs.NEIGHBOURS]:
-            self._neighbours = Neighbours.of(
-                np.zeros((0, len(whitening)), np.float32), np.zeros(0, np.int64), whitening
-            )
-        if which[inputs.TREES]:
-            self._trees = Trees.fresh(outputs)
-        if which[inputs.RECENT : inputs.INPUTS].any():
-            self._recent = Recent.fresh(outputs)
+    def _reset(self, member: Member, fault: str) -> None:
+        self._members[member.name] = fresh = type(member)(self._map, self.classes)
+        fresh.make_room(self._streams)
+        self.wants_rebuild |= member.needs_history
+        self.faults.append(fault)
 
-    def _change_classes(self, change: ClassChange, labels_without_new: int) -> None:
+    def _change_classes(self, change: ClassChange) -> None:
         self.mend()
         self.classes = change.classes
-        self._bias = change.means(self._bias, 0)
-        self._blend.change_classes(change, float(self._bias[0]))
-        if change.classes == 2:
-            self._bias[0] = 1
-        for part in self._slow, self._fast, self._offsets, self._twins, self._neighbours, self._recent:
-            part.change_classes(change)
-        log_odds = -float(np.log1p(labels_without_new))
-        self._tiles.change_classes(change, log_odds)
-        self._trees.change_classes(change, log_odds)
-
-    def _carry_over(self, old: Singles, new: Singles, forward: Floats, backward: Floats) -> None:
-        self._twins.remap(forward)
-        # Weights on (h/√size, 1, slow margin) follow the backward map.
-        old_size, new_size = old.shape[1], new.shape[1]
-        carry = np.zeros((new_size + 2, old_size + 2))
-        carry[:-1, :-2] = backward / max(old_size, 1) ** 0.5
-        carry[:-2] *= new_size**0.5
-        carry[-2, -2] = carry[-1, -1] = 1
-        unexplained = (new - old @ forward[:-1] - forward[-1]).var(axis=0) / (new.var(axis=0) + 1e-9)
-        self._fast.remap(carry, np.append(unexplained.clip(0, 1), (0, 0)) + 0.02)
-        self._offsets.remap(carry)
-
-
-def by_class(outputs: Singles, classes: int) -> Floats:
-    """Margins with a column for each class, from margins with one for each output."""
-    margins = outputs[:, :classes] if classes > 2 else outputs[:, :1] * np.array([-1, 1])[:classes]
-    return margins.astype(np.float64)
-
-
-@compiled
-def _write_slow_inputs(
-    rows: Ints, labels: Ints, margins: Singles, bias: Singles, inputs: Singles, spoiled: Mask
-) -> None:
-    for item, label in enumerate(labels):
-        for c in range(margins.shape[1]):
-            # The other learners build on this margin, and must not be spoiled with it.
-            if not np.isfinite(margins[item, c]):
-                margins[item, c], spoiled[SLOW_MARGIN] = 0, True
-            if label < 0:
-                margin = inputs[rows[item], c, SLOW_MARGIN] = margins[item, c]
-                inputs[rows[item], c, BIAS] = bias[c]
-                # The squared hinge estimates 2p − 1.
-                inputs[rows[item], c, SLOW_LOG_ODDS] = np.arctanh(min(max(margin, -LARGEST_MARGIN), LARGEST_MARGIN))
+        self._blend.change_classes(change)
+        for member in self._members.values():
+            member.change_classes(change)

@@ -7,7 +7,7 @@ probability from the others, most of all from a rare one. Its *standing*, at mos
 import numpy as np
 
 from driftchain.models.arrays import Floats
-from driftchain.models.compiled import compiled
+from driftchain.models.compiled import jitable
 
 # A class's row: its standing, the labels that it still needs to be like any other, and two fading sums.
 STANDING, LABELS_NEEDED, SEEN, PROMISED = range(4)
@@ -23,14 +23,13 @@ def full_standings(classes: int) -> Floats:
     return np.tile(FULL, (classes, 1))
 
 
-@compiled
+@jitable
 def note_label(standings: Floats, probabilities: Floats, classes: int, label: int) -> None:
     for c in range(classes):
-        row = standings[c]
-        if row[LABELS_NEEDED]:
-            row[LABELS_NEEDED] -= c == label
-            row[SEEN] = _KEEP * row[SEEN] + (c == label)
-            keep = _KEEP_AT_OWN_LABEL if c == label else _KEEP
-            row[PROMISED] = keep * row[PROMISED] + min(probabilities[c] / row[STANDING], 1.0)
-            earned = (row[SEEN] + _BENEFIT_OF_DOUBT) / (row[PROMISED] + _BENEFIT_OF_DOUBT)
-            row[STANDING] = min(earned, 1.0) if row[LABELS_NEEDED] else 1.0
+        if standings[c, LABELS_NEEDED]:
+            standings[c, LABELS_NEEDED] -= c == label
+            seen = standings[c, SEEN] = _KEEP * standings[c, SEEN] + (c == label)
+            promised = (_KEEP_AT_OWN_LABEL if c == label else _KEEP) * standings[c, PROMISED]
+            promised = standings[c, PROMISED] = promised + min(probabilities[c] / standings[c, STANDING], 1.0)
+            earned = (seen + _BENEFIT_OF_DOUBT) / (promised + _BENEFIT_OF_DOUBT)
+            standings[c, STANDING] = min(earned, 1.0) if standings[c, LABELS_NEEDED] else 1.0

@@ -4,6 +4,7 @@ For the core rows Z of one sub-dataset let N = I/C + Z Z'/γ. Eliminating its of
 Z'N⁻¹Z and Z'N⁻¹y. The links then solve one block-tridiagonal system, and β = N⁻¹(y − Z w), v = Z'β/γ.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,20 +12,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from driftchain.models.arrays import Floats, Ints, Mask
+from driftchain.models.arrays import Floats, Ints, Mask, Reals
 from driftchain.models.compiled import compiled
-from driftchain.models.solvers.core_set import cholesky
+from driftchain.models.solvers.core_set import cholesky, solve_positive
 
 FEW_ROWS = 64  # up to here, a sub-dataset costs less in a plain loop than in calls to BLAS
 
 
 class LinkPrior(NamedTuple):
-    """The penalty ½ Σ ridge_t |w_t|² + ½ coupling Σ |w_t − w_(t−1)|², and a Gaussian on the first link if any."""
+    """The penalty ½ Σ ridge_t |w_t|² + ½ coupling Σ |w_t − w_(t−1)|²."""
 
     ridges: Floats
     coupling: float
-    precision: Floats | None = None
-    information: Floats | None = None  # the precision times the mean
 
 
 class Block(NamedTuple):
@@ -44,7 +43,7 @@ def stream_bounds(streams: Ints) -> Ints:
 
 
 class BlockSolver:
-    """A solver for `core_set_loop`. After a call it holds the links, the offsets and the first link's precision."""
+    """A solver for `core_set_loop`. After a call it holds the links and the offsets."""
 
     def __init__(
         self,
@@ -66,68 +65,72 @@ class BlockSolver:
         matrices, vectors = np.zeros((count, size, size)), np.zeros((count, size))
         eliminated = []
         for block in self._blocks:
-            chosen = core[block.rows]
-            bounds = np.concatenate(([0], np.cumsum(chosen)))[block.bounds - block.bounds[0]]
-            terms = _Elimination(
-                self._features(block.rows)[chosen],
-                self._signs[block.rows][chosen],
-                bounds,
-                self._penalty,
-                self._relatedness,
+            rows, bounds = block.rows, block.bounds - block.bounds[0]
+            terms = Elimination(
+                self._features(rows), self._signs[rows], bounds, core[rows], self._penalty, self._relatedness
             )
-            terms.add_to(matrices[block.link], vectors[block.link])
+            matrix, vector = terms.totals()
+            matrices[block.link] += matrix
+            vectors[block.link] += vector
             eliminated.append(terms)
-        self._first_terms = matrices[0].copy(), vectors[0].copy()
         self.links = solve_links(matrices, vectors, self._prior)
 
         margins = np.empty(len(core))
-        self.offsets = []
         for block, terms in zip(self._blocks, eliminated, strict=True):
-            offsets = terms.offsets(self.links[block.link])
-            self.offsets.append(offsets)
-            weights = offsets + self.links[block.link]
-            _block_margins(self._features(block.rows), block.bounds - block.bounds[0], weights, margins[block.rows])
+            margins[block.rows] = terms.margins(self._features(block.rows), self.links[block.link])
+        self.offsets = [terms.offsets for terms in eliminated]
         return self._penalty * core * (self._signs - margins), margins
 
-    def first_link_terms(self) -> tuple[Floats, Floats]:
-        """What the first link's core set adds to its precision and information."""
-        return self._first_terms
 
-
-class _Elimination:
+class Elimination:
     """One block's data terms A and b, kept so that its offsets v = (b − A w)/γ follow once the link is known."""
 
-    def __init__(self, rows: Floats, signs: Floats, bounds: Ints, penalty: float, relatedness: float) -> None:
-        size = rows.shape[1]
-        self._relatedness = relatedness
-        self._tall: dict[int, tuple[Floats, Floats]] = {}
-        short = np.ones(len(rows), bool)
-        counts = np.diff(bounds)
-        for index in np.flatnonzero(counts > size + size // 4).tolist():
-            # Woodbury: A = γI − γ²(γI + C Z'Z)⁻¹, written as a product so that a large γ does not cancel.
-            part = slice(bounds[index], bounds[index + 1])
-            gram = penalty * (rows[part].T @ rows[part])
-            factor = cholesky(np.eye(size) + gram / relatedness)
-            solved = lapack.dpotrs(factor, np.column_stack((gram, penalty * signs[part] @ rows[part])), lower=True)[0]
-            self._tall[index] = solved[:, :size], solved[:, size]
-            short[part], counts[index] = False, 0
-        self._bounds = np.concatenate(([0], np.cumsum(counts)))
-        self._rows, self._signs = (rows[short], signs[short]) if self._tall else (rows, signs)
-        _whiten(self._rows, self._signs, self._bounds, penalty, relatedness)
-        for index in np.flatnonzero(counts > FEW_ROWS).tolist():
-            part = slice(self._bounds[index], self._bounds[index + 1])
-            _whiten_by_blas(self._rows[part], self._signs[part], penalty, relatedness)
+    def __init__(
+        self, features: Reals, targets: Floats, bounds: Ints, core: Mask, penalty: float, relatedness: float
+    ) -> None:
+        size, count = features.shape[1], int(np.count_nonzero(core))
+        self._bounds, self._relatedness = bounds, relatedness
+        # The core rows and their targets, each sub-dataset's multiplied by L⁻¹, where L L' = N.
+        self._rows, self._targets = np.empty((count, size), features.dtype), np.empty(count, features.dtype)
+        self._ends = np.zeros(len(bounds), np.int64)
+        self._tall: dict[int, tuple[Reals, Reals]] = {}
+        if _gather(features, targets, bounds, core, penalty, relatedness, self._rows, self._targets, self._ends):
+            counts, is_short = np.diff(self._ends), np.ones(count, bool)
+            for index in np.flatnonzero(counts > FEW_ROWS).tolist():
+                part = slice(self._ends[index], self._ends[index + 1])
+                rows, own = self._rows[part], self._targets[part]
+                if len(rows) <= size:
+                    _whiten_by_blas(rows, own, penalty, relatedness)
+                    continue
+                solved = loosened(np.column_stack((rows.T @ rows, own @ rows)) * penalty, 1 / relatedness)
+                self._tall[index] = solved[:, :size], solved[:, size]
+                is_short[part], counts[index] = False, 0
+            if self._tall:
+                self._rows, self._targets = self._rows[is_short], self._targets[is_short]
+                self._ends[1:] = np.cumsum(counts)
 
-    def add_to(self, matrix: Floats, vector: Floats) -> None:
-        for term, target in (*self._tall.values(), (self._rows.T @ self._rows, self._signs @ self._rows)):
+    def totals(self) -> tuple[Reals, Reals]:
+        matrix, vector = self._rows.T @ self._rows, self._targets @ self._rows
+        for term, target in self._tall.values():
             matrix += term
             vector += target
+        return matrix, vector
 
-    def offsets(self, link: Floats) -> Floats:
-        sums = sum_by_sub_dataset(self._rows, self._signs - self._rows @ link, self._bounds)
+    def margins(self, features: Reals, link: Reals) -> Floats:
+        """Of all the block's rows. This also sets `offsets`, with a row for each sub-dataset."""
+        self.offsets = np.zeros((len(self._bounds) - 1, len(link)), features.dtype)
         for index, (term, target) in self._tall.items():
-            sums[index] = target - term @ link
-        return sums / self._relatedness
+            self.offsets[index] = (target - term @ link) / self._relatedness
+        margins, errors = np.empty(len(features)), (self._targets - self._rows @ link) / self._relatedness
+        _margins(features, self._bounds, link, self._rows, errors, self._ends, self.offsets, margins)
+        return margins
+
+
+def loosened(precision: Reals, variance: float) -> Reals:
+    """(Λ⁻¹ + variance I)⁻¹, as (I + variance Λ)⁻¹ Λ, which needs no inverse of Λ. Extra columns are carried along."""
+    matrix = precision[:, : len(precision)] * variance
+    matrix.flat[:: len(matrix) + 1] += 1
+    return solve_positive(matrix, precision)
 
 
 def solve_links(matrices: Floats, vectors: Floats, prior: LinkPrior) -> Floats:
@@ -135,14 +138,11 @@ def solve_links(matrices: Floats, vectors: Floats, prior: LinkPrior) -> Floats:
     count, size = vectors.shape
     neighbours = np.minimum(np.arange(count), 1) + np.minimum(np.arange(count)[::-1], 1)
     matrices.reshape(count, -1)[:, :: size + 1] += (prior.ridges + prior.coupling * neighbours)[:, None]
-    if prior.precision is not None:
-        matrices[0] += prior.precision
-        vectors[0] += prior.information
     for earlier, later in pairwise(range(count)):
         matrices[earlier] = inverse(matrices[earlier])
         matrices[later] -= prior.coupling**2 * matrices[earlier]
         vectors[later] += prior.coupling * (matrices[earlier] @ vectors[earlier])
-    vectors[-1] = lapack.dpotrs(cholesky(matrices[-1]), vectors[-1], lower=True)[0]
+    vectors[-1] = solve_positive(matrices[-1], vectors[-1])
     for link in reversed(range(count - 1)):
         vectors[link] = matrices[link] @ (vectors[link] + prior.coupling * vectors[link + 1])
     return vectors
@@ -150,68 +150,80 @@ def solve_links(matrices: Floats, vectors: Floats, prior: LinkPrior) -> Floats:
 
 def inverse(matrix: Floats) -> Floats:
     """Of a positive definite matrix, which is overwritten."""
-    result: Floats = lapack.dpotri(cholesky(matrix), lower=True, overwrite_c=True)[0].T
-    _mirror_upper(result)
+    lower = np.tril(lapack.dpotri(cholesky(matrix), lower=True, overwrite_c=True)[0])
+    result: Floats = lower + np.tril(lower, -1).T
     return result
 
 
-@compiled
-def _mirror_upper(matrix: Floats) -> None:
-    for i in range(len(matrix)):
-        for j in range(i):
-            matrix[i, j] = matrix[j, i]
-
-
-def _whiten_by_blas(rows: Floats, signs: Floats, penalty: float, relatedness: float) -> None:
+def _whiten_by_blas(rows: Reals, targets: Reals, penalty: float, relatedness: float) -> None:
     noise = rows @ rows.T
     noise /= relatedness
     noise.flat[:: len(rows) + 1] += 1 / penalty
     factor = cholesky(noise)
-    rows[:] = blas.dtrsm(1.0, factor, rows.T, side=1, lower=True, trans_a=1, overwrite_b=True).T
-    signs[:] = blas.dtrsv(factor, signs, lower=True)
+    trsm, trsv = blas.get_blas_funcs(("trsm", "trsv"), dtype=rows.dtype)
+    rows[:] = trsm(1.0, factor, rows.T, side=1, lower=True, trans_a=1, overwrite_b=True).T
+    targets[:] = trsv(factor, targets, lower=True)
 
 
 @compiled
-def _whiten(rows: Floats, signs: Floats, bounds: Ints, penalty: float, relatedness: float) -> None:
-    """Multiply each small sub-dataset's rows and signs by L⁻¹, where L L' = N."""
+def _gather(
+    features: Reals,
+    all_targets: Floats,
+    bounds: Ints,
+    core: Mask,
+    penalty: float,
+    relatedness: float,
+    rows: Reals,
+    targets: Reals,
+    ends: Ints,
+) -> bool:
+    """Copy the core rows, and whiten those of the small sub-datasets. Says whether there are larger ones."""
+    size, at, has_large, real = features.shape[1], 0, False, features.dtype.type
     for index in range(len(bounds) - 1):
-        part, targets = rows[bounds[index] : bounds[index + 1]], signs[bounds[index] : bounds[index + 1]]
-        for i in range(len(part) if len(part) <= FEW_ROWS else 0):
-            # L[i, j] = z_i · (whitened z_j) / γ for j < i, so the factor is never stored.
-            row = part[i]
-            original, pivot = row.copy(), 0.0
-            for k in range(len(row)):
-                pivot += row[k] * row[k] / relatedness
-            for j in range(i):
-                earlier, entry = part[j], 0.0
-                for k in range(len(row)):
-                    entry += original[k] * earlier[k]
-                entry /= relatedness
-                for k in range(len(row)):
-                    row[k] -= entry * earlier[k]
-                targets[i] -= entry * targets[j]
-                pivot -= entry * entry
-            scale = 1 / np.sqrt(max(pivot, 0.0) + 1 / penalty)
-            for k in range(len(row)):
-                row[k] *= scale
-            targets[i] *= scale
+        start, count = at, 0
+        for i in range(bounds[index], bounds[index + 1]):
+            count += core[i]
+        has_large |= count > FEW_ROWS
+        for i in range(bounds[index], bounds[index + 1]):
+            if not core[i]:
+                continue
+            target, length = all_targets[i], real(0)
+            for k in range(size):
+                rows[at, k] = features[i, k]
+                length += features[i, k] * features[i, k]
+            if count <= FEW_ROWS:
+                pivot = length / relatedness
+                for j in range(start, at):
+                    # L[i, j] = z_i · (whitened z_j) / γ for j < i, so the factor is never stored.
+                    product = real(0)
+                    for k in range(size):
+                        product += features[i, k] * rows[j, k]
+                    entry = real(product / relatedness)
+                    for k in range(size):
+                        rows[at, k] -= entry * rows[j, k]
+                    target -= entry * targets[j]
+                    pivot -= entry * entry
+                scale = real(1 / math.sqrt(max(pivot, 0.0) + 1 / penalty))
+                for k in range(size):
+                    rows[at, k] *= scale
+                target *= scale
+            targets[at] = target
+            at += 1
+        ends[index + 1] = at
+    return has_large
 
 
 @compiled
-def sum_by_sub_dataset(rows: Floats, weights: Floats, bounds: Ints) -> Floats:
-    sums = np.zeros((len(bounds) - 1, rows.shape[1]))
-    for index in range(len(sums)):
+def _margins(
+    features: Reals, bounds: Ints, link: Reals, rows: Reals, errors: Reals, ends: Ints, offsets: Reals, margins: Floats
+) -> None:
+    for index in range(len(offsets)):
+        for i in range(ends[index], ends[index + 1]):
+            error = errors[i]
+            for k in range(len(link)):
+                offsets[index, k] += error * rows[i, k]
         for i in range(bounds[index], bounds[index + 1]):
-            for k in range(rows.shape[1]):
-                sums[index, k] += weights[i] * rows[i, k]
-    return sums
-
-
-@compiled
-def _block_margins(rows: Floats, bounds: Ints, weights: Floats, margins: Floats) -> None:
-    for index in range(len(weights)):
-        for i in range(bounds[index], bounds[index + 1]):
-            total = 0.0
-            for k in range(rows.shape[1]):
-                total += weights[index, k] * rows[i, k]
+            total = features.dtype.type(0)
+            for k in range(len(link)):
+                total += (link[k] + offsets[index, k]) * features[i, k]
             margins[i] = total

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
-from driftchain.models.arrays import Floats, Mask
+from driftchain.models.arrays import Floats, Mask, Reals
 from driftchain.models.compiled import compiled
 
 
@@ -38,7 +38,7 @@ def core_set_loop(
 
     The solution is always that of the last call, so a solver may keep its factorization for later use.
     """
-    duals, margins = np.zeros_like(signs), prior_margins.copy()
+    duals, margins = np.zeros(len(signs)), prior_margins.copy()
     core = signs * margins < 1 if start is None else start
     for _ in range(max_rounds):
         solution = Solution(*solve(core), core, True)
@@ -92,13 +92,24 @@ def _advance(
     return False
 
 
-def cholesky(matrix: Floats) -> Floats:
+def cholesky(matrix: Reals) -> Reals:
     """The lower factor, written over the symmetric `matrix`. LAPACK is called directly, as most blocks are small."""
-    factor: Floats
-    factor, failure = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+    factor: Reals
+    potrf = lapack.spotrf if matrix.itemsize == 4 else lapack.dpotrf
+    factor, failure = potrf(matrix.T, lower=True, overwrite_a=True, clean=False)
     if failure:
         raise np.linalg.LinAlgError("the kernel matrix is not positive definite")
     return factor
+
+
+def solve_positive(matrix: Reals, targets: Reals) -> Reals:
+    factor = cholesky(matrix.copy())
+    if targets.ndim == 1:  # for one column, two triangular solves take a third of the time of LAPACK's
+        trsv = blas.strsv if matrix.itemsize == 4 else blas.dtrsv
+        solved: Reals = trsv(factor, trsv(factor, targets, lower=True), lower=True, trans=1, overwrite_x=True)
+        return solved
+    potrs = lapack.spotrs if matrix.itemsize == 4 else lapack.dpotrs
+    return np.ascontiguousarray(potrs(factor, targets, lower=True)[0])
 
 
 class GramSolver:

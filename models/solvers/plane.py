@@ -9,13 +9,17 @@ Rows are given as explicit features or as their Gram matrix. Either way the solv
 w + μ for features and the rows' scores against w + μ for a Gram matrix.
 """
 
+import math
+
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask
-from driftchain.models.compiled import compiled
+from driftchain.models.compiled import compiled, jitable
+
+PAIRS_PER_SWEEP = 32
 
 
-@compiled
+@jitable
 def upper_bound(nu: float, class_size: int) -> float:
     # Any bound above 1 is never reached. Capped at 1, it would make a lone support vector look held at it.
     return min(2.0, 1 / (nu * class_size))
@@ -24,12 +28,16 @@ def upper_bound(nu: float, class_size: int) -> float:
 @compiled
 def project_weights(weights: Floats, scores: Floats, bound: float) -> None:
     """Make a warm start feasible: top up the lowest-scoring rows, or take from the highest. Needs len × bound ≥ 1."""
+    missing, order = 1.0, np.empty(len(weights), np.int64)
     for i in range(len(weights)):
         weights[i] = min(weights[i], bound)
-    missing = 1 - weights.sum()
-    order = np.argsort(scores)
-    for rank in range(len(order)):
-        i = order[rank] if missing > 0 else order[-1 - rank]
+        missing -= weights[i]
+    count = 0
+    for i in range(len(weights)):
+        order[count] = i
+        count += weights[i] < bound if missing > 0 else weights[i] > 0
+    for rank in range(count):
+        i = _take_extreme(order, rank, count, scores, 1.0 if missing > 0 else -1.0)
         change = min(max(missing, -weights[i]), bound - weights[i])
         weights[i] += change
         missing -= change
@@ -37,14 +45,14 @@ def project_weights(weights: Floats, scores: Floats, bound: float) -> None:
             break
 
 
-@compiled
+@jitable
 def _score(rows: Floats, is_gram: bool, total: Floats, pulls: Floats, i: int) -> float:
     if is_gram:
-        return float(total[i] - pulls[i])
+        return total[i] - pulls[i]  # type: ignore[no-any-return]
     score = 0.0
     for k in range(rows.shape[1]):
         score += rows[i, k] * total[k]
-    return float(score - pulls[i])
+    return score - pulls[i]  # type: ignore[no-any-return]
 
 
 @compiled
@@ -58,7 +66,9 @@ def solve_plane(
     """
     count = len(rows)
     width = count if is_gram else rows.shape[1]  # a Gram matrix may have spare columns
-    total, scores = np.zeros(width), np.empty(count)
+    total, scores = np.empty(width), np.empty(count)
+    for k in range(width):
+        total[k] = 0
     rising, falling = np.empty(count, np.int64), np.empty(count, np.int64)
     for i in range(count):
         if weights[i] > 0:
@@ -85,7 +95,7 @@ def solve_plane(
             if weights[i] > 0 and scores[i] > lowest + tol:
                 falling[fallers] = i
                 fallers += 1
-        for rank in range(min(risers, fallers, 32)):
+        for rank in range(min(min(risers, fallers), PAIRS_PER_SWEEP)):
             i = _take_extreme(rising, rank, risers, scores, 1.0)
             j = _take_extreme(falling, rank, fallers, scores, -1.0)
             if rank and scores[j] - scores[i] <= tol:
@@ -98,24 +108,24 @@ def solve_plane(
             else:
                 distance = 0.0
                 for k in range(width):
-                    distance += (rows[i, k] - rows[j, k]) ** 2
+                    distance += (rows[i, k] - rows[j, k]) * (rows[i, k] - rows[j, k])
             room = bound - weights[i]
-            move = min(gain / max(distance, 1e-300), room, weights[j])
+            move = min(min(gain / max(distance, 1e-300), room), weights[j])
             weights[i] = bound if move == room else weights[i] + move
             weights[j] -= move
             for k in range(width):
                 total[k] += move * (rows[i, k] - rows[j, k])
 
 
-@compiled
+@jitable
 def _take_extreme(candidates: Ints, rank: int, count: int, scores: Floats, sign: float) -> int:
     """One step of a selection sort by sign × score."""
-    best = rank
-    for other in range(rank + 1, count):
-        if sign * scores[candidates[other]] < sign * scores[candidates[best]]:
-            best = other
+    best, least = rank, math.inf
+    for other in range(rank, count):
+        score = sign * scores[np.uint64(candidates[other])]
+        best, least = other if score < least else best, score if score < least else least
     candidates[rank], candidates[best] = candidates[best], candidates[rank]
-    return int(candidates[rank])
+    return candidates[rank]  # type: ignore[no-any-return]
 
 
 @compiled
@@ -132,7 +142,7 @@ def plane_bias(weights: Floats, scores: Floats, bound: float) -> float:
             free_sum += scores[i]
     if free:
         return -free_sum / free
-    return float(-floor if ceiling == np.inf else -(floor + ceiling) / 2)
+    return -floor if ceiling == np.inf else -(floor + ceiling) / 2
 
 
 @compiled
@@ -173,9 +183,11 @@ def select_rows(
         else:
             in_problem[i] = in_problem[i] and (weights[i] > 0 or distances[i] <= keep_within)
         kept += in_problem[i]
-    short = int(np.ceil(nu * len(distances) - 1e-9)) - kept
-    if short > 0:
-        outside = np.flatnonzero(~in_problem)
-        for rank in range(short):
-            in_problem[_take_extreme(outside, rank, len(outside), distances, 1.0)] = True
-    return int(entered + max(short, 0))
+    short, outside, count = math.ceil(nu * len(distances) - 1e-9) - kept, np.empty(len(distances), np.int64), 0
+    for i in range(len(distances)):
+        outside[count] = i
+        count += not in_problem[i]
+    for rank in range(short):
+        in_problem[_take_extreme(outside, rank, count, distances, 1.0)] = True
+        entered += 1
+    return entered

@@ -5,29 +5,29 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, Final, cast
+from typing import Any, BinaryIO, cast
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from driftchain.service.cli.compiling import announce_compiling
 from driftchain.service.cli.progress import show_progress
-from driftchain.service.cli.source import Reading, Source
+from driftchain.service.cli.source import Reading, SourceFile
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.label_delay import parse_delay
+from driftchain.service.engine.observations import Scored
 from driftchain.service.monitoring.scoring import Scorecard
-from driftchain.service.replay import replay
-from driftchain.streams.decode.refusals import excerpt
+from driftchain.service.replay.batches import replay
+from driftchain.service.replay.label_delay import parse_delay
+from driftchain.streams.batch import Batch
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import LABEL, Event
+from driftchain.streams.event import LABEL
 from driftchain.streams.messages import drift_message, prediction_messages
-
-_HEAD: Final = 100
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def run(
     as_json: bool,
 ) -> None:
     announce_compiling()
-    source = Source(file, model, topic, reading)
+    source = SourceFile(file, model, topic, reading)
     summary = _backtest(source, model, label_delay, outputs)
     source.print_rejects()
     if not summary["scored"]:
@@ -56,18 +56,17 @@ def run(
     print(json.dumps(summary) if as_json else _as_text(summary))
 
 
-def _backtest(source: Source, model: ModelConfig, label_delay: str | None, outputs: Outputs) -> dict[str, Any]:
+def _backtest(source: SourceFile, model: ModelConfig, label_delay: str | None, outputs: Outputs) -> dict[str, Any]:
     paths = [path.resolve() for path in (source.file.path, *vars(outputs).values()) if path]
     if len(set(paths)) < len(paths):
         raise UserError("the input and each output must be different files")
     if Path("-") in vars(outputs).values():
         raise UserError("standard output carries the summary, so give each output a file")
     is_delayed = any(parse_delay(label_delay))
-    events = source.events()
-    head = list(islice(events, _HEAD))
+    head = next(batches := source.batches())
     _check_head(head, source, model)
-    own_labels = _LabelMessageCount(chain(head, events))
-    engine, scorecard, alarms, report = Engine(model.engine), Scorecard(), 0, None
+    own_labels = _LabelMessageCount(chain([head], batches))
+    engine, scorecard, alarms, report = Engine(model.engine), _Scores(), 0, None
     if outputs.report:
         from driftchain.service.report.page import Report
 
@@ -81,10 +80,9 @@ def _backtest(source: Source, model: ModelConfig, label_delay: str | None, outpu
         )
         started = time.perf_counter()
         for batch, output in replay(engine, source.replayed(own_labels, label_delay)):
-            for scored in output.scored:
-                scorecard.add(scored)
+            scorecard.add(output.scored)
             for position, refusal in output.refusals:
-                source.refuse(f"row {excerpt(batch[position].id)}", refusal)
+                source.refuse_row(batch.ids[position], refusal)
             for fault in output.faults:
                 print(f"warning: {fault}", file=sys.stderr)
             if is_delayed:
@@ -96,7 +94,7 @@ def _backtest(source: Source, model: ModelConfig, label_delay: str | None, outpu
             if report:
                 report.add(output.drift)
             alarms += sum(message["kind"] == "alarm" for message in output.drift)
-            progress(f"{engine.counts['events']:,} events, accuracy {_percent(scorecard.accuracy)}")
+            progress(f"{engine.counts['events']:,} events, accuracy {_percent(scorecard.card.accuracy)}")
         seconds = time.perf_counter() - started
         if report and page:
             page.write(report.html().encode())
@@ -122,22 +120,47 @@ def _backtest(source: Source, model: ModelConfig, label_delay: str | None, outpu
 class _LabelMessageCount:
     """Counts the label messages that the file itself holds; unlike delayed labels, they may match no event."""
 
-    def __init__(self, events: Iterable[Event]) -> None:
+    def __init__(self, batches: Iterable[Batch]) -> None:
         self.count = 0
-        self._events = events
+        self._batches = batches
 
-    def __iter__(self) -> Iterator[Event]:
-        for event in self._events:
-            self.count += event.kind == LABEL
-            yield event
+    def __iter__(self) -> Iterator[Batch]:
+        for batch in self._batches:
+            self.count += int(np.count_nonzero(batch.kinds == LABEL))
+            yield batch
 
 
-def _check_head(head: list[Event], source: Source, model: ModelConfig) -> None:
+class _Scores:
+    def __init__(self) -> None:
+        self.card = Scorecard()
+        self._baselines_right = {"majority": 0, "repeat_last": 0}
+
+    def add(self, parts: Sequence[Scored]) -> None:
+        for scored in parts:
+            self.card.add(scored.probabilities, scored.labels)
+            self._baselines_right["majority"] += int(np.count_nonzero(scored.majority == scored.labels))
+            self._baselines_right["repeat_last"] += int(np.count_nonzero(scored.repeat_last == scored.labels))
+
+    def summary(self) -> dict[str, Any]:
+        """A figure is None while nothing defines it."""
+        card, baselines = self.card, self._baselines_right.items()
+        return {
+            "scored": card.labels,
+            "accuracy": card.accuracy,
+            "log_loss": card.log_loss,
+            "calibration_error": card.calibration_error,
+            "baselines": {
+                name: {"accuracy": right / card.labels if card.labels else None} for name, right in baselines
+            },
+        }
+
+
+def _check_head(head: Batch, source: SourceFile, model: ModelConfig) -> None:
     if source.file.is_table and source.file.config.constant_label is None:
-        layout = source.file.layouts[0]
-        if layout.roles["label"] is None:
-            raise UserError(f"{source.file.name} has no column named label; name it with --label ({layout.listing})")
-    if all(event.time is None for event in head):
+        field_map = source.file.field_maps[0]
+        if field_map.roles["label"] is None:
+            raise UserError(f"{source.file.name} has no column named label; name it with --label ({field_map.listing})")
+    if np.isnan(head.times).all():
         if model.unlabelled_as is not None or (model.step_seconds and "step" in model.model_fields_set):
             setting = "label_wait" if model.unlabelled_as is not None else f"a step of {model.step}"
             raise UserError(f"{setting} needs times: name their column with --time, or count labels, as in --step 500")

@@ -3,17 +3,21 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from driftchain.service.cli.source import Reading, Source, pick_topic
+import numpy as np
+
+from driftchain.service.cli.compiling import announce_compiling
+from driftchain.service.cli.source import Reading, SourceFile, pick_topic
 from driftchain.service.cli.survey import Sample, survey
 from driftchain.service.config import ModelConfig, Settings
+from driftchain.service.runtime.backfill import is_backfill
+from driftchain.streams.batch import concatenated
 from driftchain.streams.decode.decoder import Decoder
 from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import Event
+from driftchain.streams.intake import Intake
 
 
 def run(file: Path | None, settings: Settings, topics: list[str], reading: Reading, limit: int, as_json: bool) -> None:
@@ -28,6 +32,7 @@ def run(file: Path | None, settings: Settings, topics: list[str], reading: Readi
     else:
         raise UserError("name a FILE, a --topic, or a --config with topics")
 
+    announce_compiling()
     findings = survey(samples, model)
     print(json.dumps(findings) if as_json else "\n".join(_lines(findings)))
     for sample in samples:
@@ -36,32 +41,31 @@ def run(file: Path | None, settings: Settings, topics: list[str], reading: Readi
 
 
 def _sample_file(file: Path, model: ModelConfig, topic: str | None, reading: Reading, limit: int) -> Sample:
-    source = Source(file, model, topic, reading)
-    source.file.all_layouts = True
-    read = list(islice(source.file, limit))
+    source = SourceFile(file, model, topic, reading)
+    source.file.all_maps, parts, count = True, [], 0
+    for batch in source.file:
+        parts.append(batch[: limit - count])
+        if (count := count + len(batch)) >= limit:
+            break
+    read = concatenated(parts)
     reasons = Counter(source.reasons) + Counter({"others": source.rejected - len(source.reasons)})
-    return Sample(
-        source.file.name, True, source.file.config, read, list(range(len(read))), reasons, source.file.layouts
-    )
+    arrivals = np.arange(len(read))
+    return Sample(source.file.name, True, source.file.config, read, arrivals, False, reasons, source.file.field_maps)
 
 
 def _sample_topic(topic: str, settings: Settings, model: ModelConfig, reading: Reading, limit: int) -> Sample:
     from driftchain.streams.kafka.records import sample_records
 
     config = reading.over(pick_topic(model, topic)[1])
-    decoder = Decoder(topic, config, all_layouts=True)
-    read: list[Event] = []
-    arrivals: list[int] = []
-    reasons = Counter[str]()
-    for record in sample_records(settings.kafka, topic, limit):
-        decoded = decoder.decode(record.value, record.key, record.partition, record.offset, record.timestamp)
-        for element in decoded if isinstance(decoded, list) else (decoded,):
-            if isinstance(element, Event):
-                read.append(element)
-                arrivals.append(record.timestamp)
-            else:
-                reasons[element.reason] += 1
-    return Sample(topic, False, config, read[-limit:], arrivals[-limit:], reasons, list(decoder.layouts.values()))
+    decoder, records = Decoder(topic, config, all_maps=True), list(sample_records(settings.kafka, topic, limit))
+    intakes = [Intake(records, {topic: decoder})]
+    while records := records[len(intakes[-1].records) :]:
+        intakes.append(Intake(records, {topic: decoder}))
+    read = concatenated([intake.batch for intake in intakes])[-limit:]
+    arrivals = np.concatenate([intake.arrivals for intake in intakes])[-limit:]
+    lags = config.role != "labels" and any(is_backfill(intake, model) for intake in intakes)
+    reasons = Counter(refusal.reason for intake in intakes for refusal in intake.refusals.values())
+    return Sample(topic, False, config, read, arrivals, lags, reasons, list(decoder.field_maps.values()))
 
 
 def _lines(findings: dict[str, Any]) -> Iterator[str]:

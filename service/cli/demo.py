@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.resources import as_file, files
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,16 @@ from rich.table import Table
 from threadpoolctl import threadpool_limits
 
 from driftchain.service.cli import fleet
+from driftchain.service.cli.compiling import announce_compiling
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.label_delay import delay_labels
-from driftchain.service.report.history import LABELS, LOSS, MAJORITY, MAJORITY_LOSS, REPEAT_LAST, SERVED
+from driftchain.service.replay.label_delay import delay_labels
 from driftchain.service.report.page import Report, describe_alarm
 from driftchain.service.runtime.memory_log import CountingSink, PacedSource
 from driftchain.service.runtime.metrics_server import MetricsServer
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.service.runtime.worker import Worker
+from driftchain.streams.batch import batch_of, concatenated
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
@@ -80,17 +82,18 @@ def run(data: str, seconds: float, report: Path, metrics_port: int, emit: bool, 
     console.print(*play.notes, sep="\n")
     config = ModelConfig.model_validate({"step": play.step, "topics": [data], "idle_ticks": False})
     with threadpool_limits(1):
-        with console.status("Getting ready. The first run compiles the numerics, which takes up to a minute."):
-            events = list(delay_labels(_events(data, seed), play.label_delay, config))
+        with console.status("Getting ready."):
+            announce_compiling(console.print)
+            events = concatenated(list(delay_labels([batch_of(list(_events(data, seed)))], play.label_delay, config)))
             Engine(config.engine).process(events[:_WARM_UP_EVENTS])
         source = PacedSource(data, list(_values(events)), seconds)
         sink = _serve(config, source, page, metrics_port, console)
     page.write(report)
     console.print(
         f"\nAnswered {sink.predictions:,} events and rejected {sink.rejected:,}. "
-        f"Drift messages: {sink.drift:,}, of which alarms: {page.history.alarms:,}."
+        f"Drift messages: {sink.drift:,}, of which alarms: {page.periods.alarms:,}."
     )
-    if page.history.totals[LABELS].any():
+    if page.periods.card.labels:
         console.print(_summary(page))
     console.print(f"Report: {report.resolve().as_uri()}", soft_wrap=True)
 
@@ -100,7 +103,7 @@ def _events(data: str, seed: int, endless: bool = False) -> Iterator[Event]:
         yield from fleet.story_events(seed, endless)
     else:
         with as_file(files("driftchain.examples") / "flights.csv.gz") as path:
-            yield from EventFile(path)
+            yield from chain.from_iterable(EventFile(path))
 
 
 def _values(events: Iterable[Event]) -> Iterator[bytes]:
@@ -159,11 +162,11 @@ def _step_table(steps: deque[dict[str, Any]]) -> Table:
 
 
 def _summary(page: Report) -> Table:
-    mean = page.history.means()
+    mean = page.periods.means()
     table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("accuracy", "log loss"):
         table.add_column(heading, justify="right")
-    table.add_row("driftchain", f"{mean[SERVED]:.1%}", f"{mean[LOSS]:.3f}", style="bold")
-    table.add_row("majority class", f"{mean[MAJORITY]:.1%}", f"{mean[MAJORITY_LOSS]:.3f}")
-    table.add_row("repeat last label", f"{mean[REPEAT_LAST]:.1%}", "")
+    table.add_row("driftchain", f"{mean.served:.1%}", f"{mean.loss:.3f}", style="bold")
+    table.add_row("majority class", f"{mean.majority:.1%}", f"{mean.majority_loss:.3f}")
+    table.add_row("repeat last label", f"{mean.repeat_last:.1%}", "")
     return table

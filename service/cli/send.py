@@ -3,14 +3,15 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Final
 
+from driftchain.service.cli.compiling import announce_compiling
 from driftchain.service.cli.progress import show_progress
-from driftchain.service.cli.source import Reading, Source, pick_topic
+from driftchain.service.cli.source import Reading, SourceFile, pick_topic
 from driftchain.service.config import Settings
-from driftchain.service.label_delay import parse_delay
+from driftchain.service.replay.label_delay import parse_delay
 from driftchain.streams.decode.topics import TopicConfig, is_key
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL, Event
@@ -39,12 +40,15 @@ def run(
     if per_record > 1 and (is_key(config.id) or is_key(config.stream)):
         raise UserError(f"the settings of {topic} read the key, so each event needs a record of its own")
 
+    announce_compiling()
     if file.is_file():
-        _rehearse(Source(file, model, topic, reading), label_delay)
-    source = Source(file, model, topic, reading)
+        _rehearse(SourceFile(file, model, topic, reading), label_delay)
+    source = SourceFile(file, model, topic, reading)
     with show_progress(source.file) as progress:
         sender = _Sender(rate, progress)
-        records = _records(sender.paced(source.replayed(source.events(), label_delay)), config, per_record)
+        records = _records(
+            sender.paced(chain.from_iterable(source.replayed(source.batches(), label_delay))), config, per_record
+        )
         try:
             send_records(settings.kafka, topic, records, lambda waiting: print(waiting, file=sys.stderr))
         except UserError as error:
@@ -55,12 +59,11 @@ def run(
     print(f"sent {sender.events:,} events{labels} to {topic}; rejected {source.rejected:,}")
 
 
-def _rehearse(source: Source, label_delay: str | None) -> None:
+def _rehearse(source: SourceFile, label_delay: str | None) -> None:
     """A topic cannot take back half a file, so look for a fault of the whole file first. A pipe allows no such pass."""
     with show_progress(source.file) as progress:
-        for count, _ in enumerate(source.replayed(source.events(), label_delay)):
-            if count % 4096 == 0:
-                progress("checking the file")
+        for _ in source.replayed(source.batches(), label_delay):
+            progress("checking the file")
 
 
 class _Sender:

@@ -17,6 +17,7 @@ from driftchain.service.engine.engine import Engine
 from driftchain.service.runtime.logs import configure_logging
 from driftchain.service.runtime.metrics_server import MetricsServer
 from driftchain.service.runtime.replica import Replica
+from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Cell, Event
 
@@ -63,7 +64,7 @@ def _warm_up() -> None:
         for n in range(2 * step + 64):
             features: dict[str, Cell] = {f"x{column}": math.sin(n * (column + 1.5)) for column in range(columns)}
             events.append(Event(n, f"s{n % 2}", float(n), features | {"kind": "ab"[n % 2]}, n % 7 % classes))
-        Engine(EngineConfig.model_validate({"step": step})).process(events)
+        Engine(EngineConfig.model_validate({"step": step})).process(batch_of(events))
 
 
 def _tune_interpreter() -> None:

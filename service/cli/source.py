@@ -10,14 +10,16 @@ from typing import Any, Final
 from pydantic import ValidationError
 
 from driftchain.service.config import ModelConfig, describe
-from driftchain.service.label_delay import delay_labels, parse_delay
+from driftchain.service.replay.batches import settled
+from driftchain.service.replay.label_delay import delay_labels, parse_delay
+from driftchain.service.replay.time_order import in_time_order, sorted_by_time
+from driftchain.streams.batch import Batch
 from driftchain.streams.decode.field_map import unmatched_patterns
 from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import Event, Refusal
+from driftchain.streams.event import Refusal
 from driftchain.streams.files.event_file import DEFAULT_STREAM, EventFile
-from driftchain.streams.files.time_order import in_time_order, sorted_by_time
 
 _REASONS_SHOWN: Final = 5
 
@@ -47,7 +49,12 @@ def pick_topic(model: ModelConfig, topic: str | None) -> tuple[str, TopicConfig]
     return name, model.topics.get(name, model.topic_defaults)
 
 
-class Source:
+def order_tolerance(model: ModelConfig) -> float:
+    """In seconds: how far behind earlier rows one may lie."""
+    return model.step_seconds or 3600
+
+
+class SourceFile:
     def __init__(self, path: Path, model: ModelConfig, topic: str | None, reading: Reading) -> None:
         stream, config = pick_topic(model, topic)
         delimiter = "\t" if reading.delimiter in ("tab", "\\t") else reading.delimiter
@@ -71,21 +78,25 @@ class Source:
         if len(self.reasons) < _REASONS_SHOWN:
             self.reasons.append(f"{where}: {refusal.reason}")
 
-    def events(self) -> Iterator[Event]:
-        """Reads the first event at once, so that a fault of the whole file shows before anything is written."""
-        events = iter(self.file)
-        first = list(islice(events, 1))
+    def refuse_row(self, id: str | int, refusal: Refusal) -> None:
+        self.refuse(f"row {excerpt(id)}", refusal)
+
+    def batches(self) -> Iterator[Batch]:
+        """Reads the first at once, so that a fault of the whole file shows before anything is written."""
+        batches = iter(self.file)
+        first = list(islice(batches, 1))
         if self.file.is_table:
             self._check_flags_match()
-        return chain(first, events)
+        # The engine would settle their kinds, but a delayed label leaves its record before that.
+        return settled(chain(first, batches), self._model, self.refuse_row)
 
-    def replayed(self, events: Iterable[Event], label_delay: str | None) -> Iterator[Event]:
+    def replayed(self, batches: Iterable[Batch], label_delay: str | None) -> Iterator[Batch]:
         """The events in the order asked for, with their labels delayed."""
         if self._reading.order == "time":
-            events = sorted_by_time(events)
+            batches = sorted_by_time(batches)
         elif self._reading.order == "check":
-            events = in_time_order(events, max(self._model.step_seconds or 3600, parse_delay(label_delay)[1] or 0))
-        return delay_labels(events, label_delay, self._model)
+            batches = in_time_order(batches, max(order_tolerance(self._model), parse_delay(label_delay)[1] or 0))
+        return delay_labels(batches, label_delay, self._model)
 
     def print_rejects(self) -> None:
         for reason in self.reasons:
@@ -95,6 +106,6 @@ class Source:
 
     def _check_flags_match(self) -> None:
         # A mistyped --ignore would leave in the very column that leaks the label.
-        for flag, pattern in unmatched_patterns(self.file.config, self.file.layouts):
+        for flag, pattern in unmatched_patterns(self.file.config, self.file.field_maps):
             if flag in self._reading.fields:
-                raise UserError(f"--{flag} {excerpt(pattern)} matches no column; {self.file.layouts[0].listing}")
+                raise UserError(f"--{flag} {excerpt(pattern)} matches no column; {self.file.field_maps[0].listing}")

@@ -1,21 +1,24 @@
 """What `check` finds in a sample: how each field is read, and the streams, classes and joins."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
+import numpy as np
+
 from driftchain.service.cli.field_warnings import field_warning, leaking_features
-from driftchain.service.cli.sample_join import join_sample
+from driftchain.service.cli.sampled_labels import join_sample
+from driftchain.service.cli.source import order_tolerance
 from driftchain.service.config import ModelConfig
-from driftchain.service.runtime.backfill import is_backfill
-from driftchain.streams.decode.field_map import Layout, unmatched_patterns
-from driftchain.streams.decode.kinds import Settler
+from driftchain.service.replay.batches import settled
+from driftchain.service.replay.time_order import in_time_order
+from driftchain.streams.batch import Batch, Ints, concatenated
+from driftchain.streams.decode.field_map import FieldMap, unmatched_patterns
 from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.decode.times import write_time
 from driftchain.streams.decode.topics import ROLES, TopicConfig, is_key
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import LABEL, Cell, Event
-from driftchain.streams.files.time_order import in_time_order
+from driftchain.streams.event import LABEL, Cell, Event, Refusal
 from driftchain.streams.labels import class_key
 
 _LISTED: Final = 10
@@ -28,20 +31,22 @@ class Sample:
     name: str
     is_file: bool
     config: TopicConfig
-    read: list[Event]
-    arrivals: list[int]  # their records' timestamps, by which `serve` merges topics; a file's row numbers
+    read: Batch
+    arrivals: Ints  # their records' timestamps, by which `serve` merges topics; a file's row numbers
+    is_backfill: bool
     reasons: Counter[str]  # why the rest was rejected
-    layouts: list[Layout]
+    field_maps: list[FieldMap]
 
 
 def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
     """JSON-ready. Values of ignored fields appear nowhere in it."""
-    records = _in_serving_order(samples, model)
-    settler = Settler()
-    for record in records:
-        settler.settle(record)
+    order = _serving_order(samples)
+    records = concatenated(list(settled([concatenated([sample.read for sample in samples])[order]], model, _ignore)))
+    ends = np.cumsum([len(sample.read) for sample in samples])
+    shares = np.split(order.argsort(), ends[:-1])
+    samples = [replace(sample, read=records[rows]) for sample, rows in zip(samples, shares, strict=True)]
     events = [record for record in records if record.kind != LABEL]
-    labels, join = join_sample(records, model.wait_seconds)
+    labels, join = join_sample(records, model)
     if model.unlabelled_as is not None:
         labels = [model.unlabelled_as if label is None else label for label in labels]
     keys = [None if label is None else class_key(label) for label in labels]
@@ -95,14 +100,14 @@ def _describe(sample: Sample) -> dict[str, Any]:
     for role in ROLES:
         if is_key(path := sample.config.path(role)):
             fields[f"{path} ({role})"] = {"field": path, "read_as": role}
-    for layout in sample.layouts:
-        roles = {source: role for role, source in layout.roles.items() if source}
-        for source in layout.names:
+    for field_map in sample.field_maps:
+        roles = {source: role for role, source in field_map.roles.items() if source}
+        for source in field_map.names:
             if source in fields and fields[source]["read_as"] != "ignored":
                 continue
-            if (name := layout.features.get(source)) in columns:
+            if (name := field_map.features.get(source)) in columns:
                 fields[source] = {"field": source, **_describe_column(columns[name], len(events))}
-            elif source != layout.holder:
+            elif source != field_map.holder:
                 fields[source] = {"field": source, "read_as": roles.get(source, "ignored")}
     found = {field["read_as"] for field in fields.values()}
     return {
@@ -144,24 +149,25 @@ def _defaults(sample: Sample, has_events: bool) -> dict[str, str]:
 
 
 def _sample_warnings(sample: Sample, model: ModelConfig) -> list[str]:
-    unmatched = unmatched_patterns(sample.config, sample.layouts) if sample.read else []
+    unmatched = unmatched_patterns(sample.config, sample.field_maps) if sample.read else []
     warnings = [f"{setting}: {excerpt(pattern)} matches no field of {sample.name}" for setting, pattern in unmatched]
     if sample.is_file:
         try:
-            list(in_time_order(sample.read, model.step_seconds or 3600))
+            list(in_time_order([sample.read], order_tolerance(model)))
         except UserError as error:
             warnings.append(str(error))
     return warnings
 
 
-def _in_serving_order(samples: list[Sample], model: ModelConfig) -> list[Event]:
-    timed = [(sample, *pair) for sample in samples for pair in zip(sample.arrivals, sample.read, strict=True)]
-    labels_first = any(
-        not sample.is_file and sample.config.role != "labels" and is_backfill(record, arrival, model)
-        for sample, arrival, record in timed
-    )
-    timed.sort(key=lambda entry: (not (labels_first and entry[0].config.role == "labels"), entry[1]))
-    return [record for _, _, record in timed]
+def _serving_order(samples: list[Sample]) -> Ints:
+    """Of the samples' rows, end to end."""
+    labels_first = any(sample.is_backfill for sample in samples)
+    waits = [np.full(len(sample.read), not (labels_first and sample.config.role == "labels")) for sample in samples]
+    return np.lexsort((np.concatenate([sample.arrivals for sample in samples]), np.concatenate(waits)))
+
+
+def _ignore(id: str | int, refusal: Refusal) -> None:
+    """An unclear record counts as the label that the engine would keep of it."""
 
 
 def _model_warnings(

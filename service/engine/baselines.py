@@ -1,17 +1,24 @@
 """What a model must beat: the commonest class so far, and the stream's last known label."""
 
+from typing import TypedDict
+
 import numpy as np
 
-from driftchain.models.arrays import Ints, Mask, State, grown, only_kept, renumbering, room_for
+from driftchain.models.arrays import Ints, Mask, grown, only_kept, renumbering, room_for
 from driftchain.models.compiled import compiled
 
 
+class Saved(TypedDict):
+    class_counts: Ints
+    last: Ints  # by stream
+
+
 class Baselines:
-    def __init__(self, state: State | None = None) -> None:
+    def __init__(self, state: Saved | None = None) -> None:
         self._class_counts: Ints = np.array(state["class_counts"]) if state else np.zeros(0, np.int64)
         self._last: Ints = np.array(state["last"]) if state else np.zeros(0, np.int64)
 
-    def state(self) -> State:
+    def state(self) -> Saved:
         return {"class_counts": self._class_counts, "last": self._last}
 
     def run(self, rows: Ints, streams: Ints, labels: Ints, answers: Ints) -> None:
@@ -29,13 +36,17 @@ class Baselines:
 
 @compiled
 def _run(rows: Ints, streams: Ints, labels: Ints, answers: Ints, class_counts: Ints, last: Ints) -> None:
-    for item, label in enumerate(labels):
-        stream = streams[item]
+    commonest = 0
+    for label in range(len(class_counts)):
+        commonest = label if class_counts[label] > class_counts[commonest] else commonest
+    for item in range(len(rows)):
+        label, stream = labels[item], streams[item]
         if label >= 0:
             class_counts[label] += 1
+            if class_counts[label] + (label < commonest) > class_counts[commonest]:
+                commonest = label
             if stream >= 0:
                 last[stream] = label
         else:
-            commonest = class_counts.argmax()
             answers[rows[item], 0] = commonest if class_counts[commonest] else -1
             answers[rows[item], 1] = last[stream] if stream >= 0 else -1

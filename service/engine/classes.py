@@ -1,16 +1,16 @@
-"""Numbers the classes in order of arrival, says which of them the learners model, and lets idle ones go.
+"""Numbers the classes in order of arrival, says which of them the ensemble models, and lets idle ones go.
 
 A mistyped label looks like a new class. So on a model past its first labels a class is only listed, with its share as
-its probability, until it has come a few times. Only then do the learners get an output for it.
+its probability, until it has come a few times. Only then does the ensemble get an output for it.
 """
 
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, State, grown, renumbering
-from driftchain.streams.event import Label, Refusal
-from driftchain.streams.labels import class_key
+from driftchain.models.arrays import Floats, Ints, Mask, grown, renumbering
+from driftchain.models.compiled import compiled
+from driftchain.streams.event import Label
 
 UNMODELLED: Final = -2
 YOUNG_LABELS = 512
@@ -20,82 +20,66 @@ IDLE_PER_LABEL = 4096
 
 
 class Lessons(NamedTuple):
-    """A run of predictions and labels as the learners see it."""
+    """A run of predictions and labels as the ensemble sees it."""
 
-    labels: Ints  # by the learners' numbers; -1 for a prediction, and UNMODELLED for a label that they do not get
+    labels: Ints  # by the ensemble's numbers; -1 for a prediction, and UNMODELLED for a label that it does not get
     shares: Floats | None  # items by classes: what each unmodelled class is given. None if there is no such class
 
     def during(self, items: slice) -> "Lessons":
         return Lessons(self.labels[items], None if self.shares is None else self.shares[items])
 
 
-class Classes:
-    def __init__(self, limit: int, state: State | None = None) -> None:
-        self._limit = limit
-        state = state or {"spellings": [], "modelled": [], "counts": [], "seen_at": [], "total": 0}
-        self.spellings: list[Label] = list(state["spellings"])
-        self.modelled: list[int] = list(state["modelled"])  # the class behind each of the learners' numbers
-        self._counts = np.array(state["counts"], np.int64)
-        self._seen_at = np.array(state["seen_at"], np.int64)  # the total at each class's last label
-        self._total: int = state["total"]
-        self._index_keys()
+class Saved(TypedDict):
+    spellings: list[Label]
+    modelled: list[int]  # the class behind each of the ensemble's numbers
+    counts: Ints
+    seen_at: Ints  # the count of all labels at each class's last
 
-    def state(self) -> State:
+
+class Classes:
+    def __init__(self, saved: Saved | None = None) -> None:
+        self.spellings = list(saved["spellings"] if saved else ())  # whoever meets a new class appends it
+        self.modelled = list(saved["modelled"] if saved else ())
+        self._counts = np.array(saved["counts"] if saved else [], np.int64)
+        self._seen_at = np.array(saved["seen_at"] if saved else [], np.int64)
+        self._total = int(self._seen_at.max(initial=0))
+        self._renumber()
+
+    def state(self) -> Saved:
         return {
             "spellings": self.spellings,
             "modelled": self.modelled,
             "counts": self._counts,
             "seen_at": self._seen_at,
-            "total": self._total,
         }
 
-    def has_room_for(self, label: Label) -> bool:
-        return len(self.spellings) < self._limit or class_key(label) in self._index_of_key
-
-    def index(self, label: Label, always: bool = False) -> int:
-        """The label's class, new if need be; -1 if it would be one too many and is not `always` to be taken."""
-        index = self._index_of_spelling.get(label)
-        if index is None:
-            if not (always or self.has_room_for(label)):
-                return -1
-            index = self._index_of_key.setdefault(class_key(label), len(self.spellings))
-            if index == len(self.spellings):
-                self.spellings.append(label)
-                self._counts, self._seen_at = grown(self._counts, index + 1), grown(self._seen_at, index + 1)
-            if len(self._index_of_spelling) < 4 * self._limit:
-                self._index_of_spelling[label] = index
-        return index
-
-    def refusal(self, label: Label) -> Refusal:
-        return Refusal(
-            "too_many_classes",
-            f"the label {str(label)[:40]!r} would be a new class, and the model already has the most that it may "
-            f"({self._limit}); check that this field holds a class, or raise max_classes",
-        )
+    def unmodelled_shares(self) -> Floats:
+        shares: Floats = (self._numbers == UNMODELLED) * self._counts / np.maximum(self._seen_at, 1)
+        return shares
 
     def teach(self, labels: Ints) -> Lessons:
         """Count these labels, and model each class from the label that earns it. A prediction's label is -1."""
-        is_label = labels >= 0
-        totals = self._total + np.cumsum(is_label)
-        numbers = np.full(len(self.spellings) + 1, UNMODELLED)
-        numbers[self.modelled], numbers[-1] = np.arange(len(self.modelled)), -1
-        taught, shares = numbers[labels], None
-        if len(self.modelled) < len(self.spellings):
-            counts = self._counts.copy()
-            unmodelled = (numbers[:-1] == UNMODELLED) * counts / np.maximum(self._seen_at, 1)
-            shares = np.tile(unmodelled, (len(labels), 1))
-            for item in np.flatnonzero(taught == UNMODELLED).tolist():
-                if (label := int(labels[item])) not in self.modelled:
-                    counts[label] += 1
-                    shares[item:, label] = counts[label] / totals[item]
-                    for earned in self._earned(label, int(counts[label]), int(totals[item])):
-                        self.modelled.append(earned)
-                        shares[item:, earned] = 0
-                if label in self.modelled:
-                    taught[item] = self.modelled.index(label)
-        self._counts += np.bincount(labels[is_label], minlength=len(self._counts))
-        np.maximum.at(self._seen_at, labels[is_label], totals[is_label])
-        self._total += int(np.count_nonzero(is_label))
+        if len(self.spellings) > len(self._numbers):
+            self._renumber()
+        taught, total = np.empty(len(labels), np.int64), self._total
+        shares = (
+            None if len(self.modelled) == len(self.spellings) else np.tile(self.unmodelled_shares(), (len(labels), 1))
+        )
+        counts = self._counts if shares is None else self._counts.copy()
+        self._total = _count(labels, self._numbers, self._counts, self._seen_at, total, taught)
+        if shares is None:
+            return Lessons(taught, None)
+        totals = total + np.cumsum(labels >= 0)
+        for item in np.flatnonzero(taught == UNMODELLED).tolist():
+            if (label := int(labels[item])) not in self.modelled:
+                counts[label] += 1
+                shares[item:, label] = counts[label] / totals[item]
+                for earned in self._earned(label, int(counts[label]), int(totals[item])):
+                    self.modelled.append(earned)
+                    shares[item:, earned] = 0
+            if label in self.modelled:
+                taught[item] = self.modelled.index(label)
+        self._renumber()
         return Lessons(taught, shares)
 
     def idle(self) -> Mask:
@@ -110,7 +94,7 @@ class Classes:
         self.spellings[:] = [spelling for spelling, stays in zip(self.spellings, kept, strict=True) if stays]
         self.modelled = [int(numbers[label]) for label in self.modelled if kept[label]]
         self._counts, self._seen_at = self._counts[kept], self._seen_at[kept]
-        self._index_keys()
+        self._renumber()
 
     def _earned(self, label: int, count: int, total: int) -> list[int]:
         if total <= YOUNG_LABELS:
@@ -118,6 +102,20 @@ class Classes:
             return [earlier for earlier in range(label + 1) if earlier not in self.modelled]
         return [label] if count >= LABELS_TO_MODEL or len(self.modelled) < 2 else []
 
-    def _index_keys(self) -> None:
-        self._index_of_key = {class_key(label): index for index, label in enumerate(self.spellings)}
-        self._index_of_spelling: dict[Label, int] = {}
+    def _renumber(self) -> None:
+        count = len(self.spellings)
+        self._counts, self._seen_at = grown(self._counts, count), grown(self._seen_at, count)
+        self._numbers = np.full(count, UNMODELLED)
+        self._numbers[self.modelled] = np.arange(len(self.modelled))
+        self.are_in_order = self.modelled == list(range(count))  # so that the ensemble's numbers are the classes'
+
+
+@compiled
+def _count(labels: Ints, numbers: Ints, counts: Ints, seen_at: Ints, total: int, taught: Ints) -> int:
+    for item in range(len(labels)):
+        label = taught[item] = labels[item]
+        if label >= 0:
+            total += 1
+            counts[label] += 1
+            seen_at[label], taught[item] = total, numbers[label]
+    return total

@@ -1,66 +1,92 @@
-"""Event time: a clock that follows the events' timestamps and that a few wrong ones cannot move."""
+"""Event time: a clock that follows the events' timestamps and that a few wrong ones cannot move.
+
+It closes the engine's steps, and it is how `backtest`, `send` and `check` tell which of a file's times to believe.
+"""
+
+import math
+from typing import TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State
-from driftchain.models.compiled import compiled
+from driftchain.models.arrays import Floats, Ints
+from driftchain.models.compiled import compiled, jitable
 
 WITNESSES = 5
+MAJORITY = 3
 # After this many events in a row that lie far behind the clock, it is the clock that is wrong.
 PATIENCE = 32
+_SEEN, _BEHIND, _IGNORED = range(3)
+
+
+class Saved(TypedDict):
+    now: float
+    recent: Floats
+    seen: int
+    behind: int  # events in a row that were far behind
+    ignored: int  # times that were not believed at first sight
 
 
 class EventClock:
     """A time within `tolerance` ahead moves the clock at once. A longer jump needs three of the last five events."""
 
-    def __init__(self, tolerance: float, state: State | None = None) -> None:
-        self._tolerance = tolerance
-        self.now: float = state["now"] if state else np.nan
-        self._recent: Floats = np.array(state["recent"]) if state else np.full(WITNESSES, np.nan)
-        # Times seen, events in a row far behind, and times not believed at first sight.
-        self._counts: Ints = np.array(state["counts"]) if state else np.zeros(3, np.int64)
+    def __init__(self, tolerance: float, saved: Saved | None = None) -> None:
+        self._tolerance = float(tolerance)
+        self.now = saved["now"] if saved else math.nan
+        self._recent = np.array(saved["recent"]) if saved else np.full(WITNESSES, np.nan)
+        self._counts = np.array([saved["seen"], saved["behind"], saved["ignored"]] if saved else [0, 0, 0])
 
-    def state(self) -> State:
-        return {"now": self.now, "recent": self._recent, "counts": self._counts}
+    def state(self) -> Saved:
+        seen, behind, ignored = self._counts.tolist()
+        return {"now": self.now, "recent": self._recent, "seen": seen, "behind": behind, "ignored": ignored}
 
     @property
     def ignored(self) -> int:
-        return int(self._counts[2])
+        return int(self._counts[_IGNORED])
 
     def advance(self, times: Floats) -> Floats:
         """The clock after each record. A record that may not move it has the time NaN."""
-        clocks = _advance(times, self.now, self._recent, self._counts, self._tolerance)
-        self.now = float(clocks[-1]) if len(clocks) else self.now
+        clocks = np.empty(len(times))
+        self.now = _advance(times, self.now, self._recent, self._counts, self._tolerance, clocks)
         return clocks
 
 
 @compiled
-def _advance(times: Floats, now: float, recent: Floats, counts: Ints, tolerance: float) -> Floats:
-    clocks = np.empty(len(times))
-    for index, time in enumerate(times):
-        if np.isfinite(time):
-            recent[counts[0] % WITNESSES] = time
-            counts[0] += 1
+def _advance(times: Floats, now: float, recent: Floats, counts: Ints, tolerance: float, clocks: Floats) -> float:
+    spare = np.empty(WITNESSES)
+    for index in range(len(times)):
+        time = times[index]
+        if abs(time) < math.inf:
+            recent[counts[_SEEN] % WITNESSES] = time
+            counts[_SEEN] += 1
             if abs(time - now) <= tolerance:
-                now, counts[1] = max(now, time), 0
-            elif counts[0] >= 3:
-                median = _low_median(recent[: counts[0]])
-                counts[1] = counts[1] + 1 if time < now else 0
-                if np.isnan(now) or median > now or counts[1] >= PATIENCE:
-                    now, counts[1] = median, 0
+                now, counts[_BEHIND] = max(now, time), 0
+            elif counts[_SEEN] >= MAJORITY:
+                median = newest_median(recent, counts[_SEEN], np.int64(WITNESSES), spare)
+                counts[_BEHIND] = counts[_BEHIND] + 1 if time < now else 0
+                if now != now or median > now or counts[_BEHIND] >= PATIENCE:
+                    now, counts[_BEHIND] = median, 0
                 elif time > now:
-                    counts[2] += 1
+                    counts[_IGNORED] += 1
         clocks[index] = now
-    return clocks
+    return now
 
 
-@compiled
-def _low_median(times: Floats) -> float:
-    median = np.inf
-    for time in times:
-        not_later = 0
-        for other in times:
-            not_later += other <= time
-        if 2 * not_later >= len(times):
-            median = min(median, time)
-    return float(median)
+@jitable
+def newest_median(ring: Floats, seen: int, window: int, spare: Floats) -> float:
+    """The lower median of the newest of the `seen` times that have gone into the ring, by Hoare's selection."""
+    count = min(seen, window)
+    for age in range(count):
+        spare[count - 1 - age] = ring[(seen - 1 - age) % len(ring)]
+    low, middle, high = 0, (count - 1) // 2, count - 1
+    while low < high:
+        pivot, left, right = spare[middle], low, high
+        while left <= right:
+            while spare[left] < pivot:
+                left += 1
+            while spare[right] > pivot:
+                right -= 1
+            if left <= right:
+                spare[left], spare[right] = spare[right], spare[left]
+                left, right = left + 1, right - 1
+        low, high = left if right < middle else low, right if middle < left else high
+    return spare[middle]  # type: ignore[no-any-return]

@@ -4,15 +4,15 @@ An engine that raised may be half way through a batch, so the search starts from
 """
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from driftchain.models.arrays import State
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.output import Output, joined
+from driftchain.streams.batch import Batch, batch_of, concatenated
 from driftchain.streams.event import Event, Refusal
 from driftchain.streams.state.journal import Renewal
 from driftchain.streams.state.snapshots import seal, unseal
@@ -21,12 +21,13 @@ from driftchain.streams.state.snapshots import seal, unseal
 FAILURES_TO_SUSPECT_THE_STATE = 4
 # Going back after a failure costs a restore. Past this many in a batch, the search goes on without, then checks.
 FAILURES_TO_GO_BACK_FOR = 32
-TRAIL_BYTES = 32 << 20
+TRAIL_BYTES = 64 << 20
+_BYTES_PER_CELL, _BYTES_PER_RECORD = 13, 128
 
 
 class Processed(NamedTuple):
     output: Output  # its positions are those of the whole batch
-    events: Sequence[Event]  # those that the engine took
+    batch: Batch  # the records that the engine took
     renewal: Renewal | None  # what it had to give up before it could
 
 
@@ -36,44 +37,44 @@ class Safeguard:
         self._engine, self._rewind = engine, rewind
         self._failures = self._failing_step = 0
 
-    def process(self, events: Sequence[Event]) -> Processed:
+    def process(self, batch: Batch) -> Processed:
         try:
-            return Processed(self._engine.process(events), events, None)
+            return Processed(self._engine.process(batch), batch, None)
         except Exception:
             fault = f"the engine failed, and its batch is taken one record at a time\n{traceback.format_exc()}"
         watcher = self._engine.monitor.on_labels
-        processed = self._sift(events, seal(self._rewind()))
+        processed = self._sift(batch, seal(self._rewind()))
         self._engine.monitor.on_labels = watcher
         processed.output.faults.append(fault)
         return processed
 
-    def _sift(self, events: Sequence[Event], before: bytes, renewal: Renewal | None = None) -> Processed:
+    def _sift(self, batch: Batch, before: bytes, renewal: Renewal | None = None) -> Processed:
         engine, failed = self._engine, dict[int, Refusal]()
         is_sound = False
         while not is_sound:
-            self._go_back(before, renewal, [])
-            is_sound, taken, outputs = True, list[Event](), []
-            for position, event in enumerate(events):
+            self._go_back(before, renewal, batch[:0])
+            is_sound, taken, outputs = True, list[int](), []
+            for position in range(len(batch)):
                 if position in failed:
                     continue
-                step = engine.step
+                step, record = engine.step, batch[position : position + 1].trimmed()
                 try:
-                    outputs.append(engine.process([event]).placed_at(np.array([position])))
-                    taken.append(event)
+                    outputs.append(engine.process(record).placed_at(np.array([position])))
+                    taken.append(position)
                     continue
                 except Exception as error:
                     failed[position] = _refusal(error)
                 looks = self._suspects_state(step) and not renewal
-                if looks and (cure := self._cure(before, taken, event)):
-                    processed = self._sift(events, before, cure)
+                if looks and (cure := self._cure(before, batch[np.array(taken, np.int64)], record)):
+                    processed = self._sift(batch, before, cure)
                     processed.output.faults.append(f"the state kept the engine failing, so the {cure} starts afresh")
                     return processed
                 is_sound = is_sound and len(failed) <= FAILURES_TO_GO_BACK_FOR
                 if is_sound or looks:
-                    self._go_back(before, renewal, taken)
+                    self._go_back(before, renewal, batch[np.array(taken, np.int64)])
         output = joined(outputs)
         output.refusals.extend(failed.items())
-        return Processed(output, taken, renewal)
+        return Processed(output, batch[np.array(taken, np.int64)].trimmed(), renewal)
 
     def _suspects_state(self, step: int) -> bool:
         """A state that is at fault lets no step close. A look costs a few restores, so it is taken ever less often."""
@@ -81,28 +82,28 @@ class Safeguard:
         self._failing_step = step
         return self._failures.bit_count() == 1 and self._failures >= FAILURES_TO_SUSPECT_THE_STATE
 
-    def _cure(self, before: bytes, taken: list[Event], failing: Event) -> Renewal | None:
+    def _cure(self, before: bytes, taken: Batch, failing: Batch) -> Renewal | None:
         """The least that must start afresh for this record to pass, if its failure is the state's doing."""
-        if self._passes(before, "monitor", [*taken, failing]):
+        if self._passes(before, "monitor", taken, failing):
             return "monitor"
         # A new model passes over much that a trained one looks at. So it is given up only if an empty event fails too.
-        empty = Event("", "", failing.time, {}, failing.label)
-        if not self._passes(before, None, [*taken, empty]) and self._passes(before, "model", [*taken, failing]):
+        empty = batch_of([Event("", "", event.time, {}, event.label) for event in failing])
+        if not self._passes(before, None, taken, empty) and self._passes(before, "model", taken, failing):
             return "model"
         return None
 
-    def _passes(self, before: bytes, renewal: Renewal | None, events: list[Event]) -> bool:
+    def _passes(self, before: bytes, renewal: Renewal | None, *batches: Batch) -> bool:
         try:
-            self._go_back(before, renewal, events)
+            self._go_back(before, renewal, concatenated(batches))
         except Exception:
             return False
         return True
 
-    def _go_back(self, before: bytes, renewal: Renewal | None, events: list[Event]) -> None:
+    def _go_back(self, before: bytes, renewal: Renewal | None, batch: Batch) -> None:
         self._engine.load(unseal(before, dict[str, Any]))
         if renewal:
             self._engine.renew(renewal)
-        self._engine.process(events)
+        self._engine.process(batch)
 
 
 class Trail:
@@ -113,31 +114,32 @@ class Trail:
         self._save(engine.state())
 
     def _save(self, state: State) -> None:
-        self._saved, self._batches, self._size = seal(state), list[bytes](), 0
+        self._saved, self._batches, self._size = seal(state), list[Batch](), 0
 
-    def note(self, events: Sequence[Event], can_replay: bool) -> None:
-        """Call after each change to the engine. `can_replay` if all that it did was to process these events."""
-        self._batches.append(batch := msgspec.msgpack.encode(events))
-        self._size += len(batch)
-        if not can_replay or self._size > TRAIL_BYTES:
+    def note(self, batch: Batch | None) -> None:
+        """Call after each change to the engine: with the batch, if all that it did was to process one."""
+        if batch is not None:
+            self._batches.append(batch)
+            self._size += _BYTES_PER_CELL * len(batch.cells.values) + _BYTES_PER_RECORD * len(batch)
+        if batch is None or self._size > TRAIL_BYTES:
             self._save(self._engine.state())
 
     def rewind(self) -> State:
         engine = Engine(self._engine.config, unseal(self._saved, dict[str, Any]))
         for batch in self._batches:
-            engine.process([Event(*fields) for fields in msgspec.msgpack.decode(batch)])
+            engine.process(batch)
         self._save(state := engine.state())
         return state
 
 
-def guarded(engine: Engine) -> Callable[[Sequence[Event]], Output]:
+def guarded(engine: Engine) -> Callable[[Batch], Output]:
     """The engine's `process` under a safeguard, for an engine that nothing else moves."""
     trail = Trail(engine)
     safeguard = Safeguard(engine, trail.rewind)
 
-    def process(events: Sequence[Event]) -> Output:
-        processed = safeguard.process(events)
-        trail.note(processed.events, can_replay=not processed.renewal)
+    def process(batch: Batch) -> Output:
+        processed = safeguard.process(batch)
+        trail.note(None if processed.renewal else processed.batch)
         return processed.output
 
     return process

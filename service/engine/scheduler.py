@@ -1,11 +1,12 @@
 """Decides where a run of predictions and labels is cut, and what happens at each cut."""
 
-from typing import Final
+import math
+from typing import Final, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State
-from driftchain.models.compiled import compiled
+from driftchain.models.arrays import Floats, Ints
+from driftchain.models.compiled import compiled, jitable
 from driftchain.service.engine.classes import UNMODELLED
 from driftchain.service.engine.config import EngineConfig
 
@@ -16,19 +17,28 @@ ADD_CLASS: Final = 2
 # While the model is young, its feature map is refitted each time its labels double.
 LAST_DOUBLING = 16_384
 
+_MOST_CUTS_PER_ITEM = 3
 _OPEN, _LEARNED, _CLASSES = range(3)
 
 
+class Saved(TypedDict):
+    open_labels: int
+    labels: int
+    classes: int
+    opened_at: float
+
+
 class Scheduler:
-    def __init__(self, config: EngineConfig, state: State | None = None) -> None:
-        self._seconds = config.step_seconds or np.inf
+    def __init__(self, config: EngineConfig, saved: Saved | None = None) -> None:
+        self._seconds = float(config.step_seconds or math.inf)
         self._most = config.step_labels or config.max_step_labels
         self._least = min(config.min_step_labels, self._most)
-        self._counts: Ints = np.array(state["counts"]) if state else np.zeros(3, np.int64)
-        self._opened_at: float = state["opened_at"] if state else np.nan
+        self._counts = np.array([saved["open_labels"], saved["labels"], saved["classes"]] if saved else [0, 0, 0])
+        self._opened_at = saved["opened_at"] if saved else math.nan
 
-    def state(self) -> State:
-        return {"counts": self._counts, "opened_at": self._opened_at}
+    def state(self) -> Saved:
+        open_labels, labels, classes = self._counts.tolist()
+        return {"open_labels": open_labels, "labels": labels, "classes": classes, "opened_at": self._opened_at}
 
     @property
     def can_close(self) -> bool:
@@ -41,40 +51,41 @@ class Scheduler:
     def set_classes(self, classes: int) -> None:
         self._counts[_CLASSES] = classes
 
-    def plan(self, labels: Ints, clocks: Floats) -> list[list[int]]:
+    def plan(self, labels: Ints, clocks: Floats) -> list[tuple[int, ...]]:
         """Each cut's position, its action, and the item that called for it. The labels are those of `Lessons`."""
-        cuts, self._opened_at = _plan(
-            labels, clocks, self._counts, self._opened_at, self._seconds, self._least, self._most
-        )
-        planned: list[list[int]] = cuts.tolist()
-        return planned
+        cuts = np.empty((3, _MOST_CUTS_PER_ITEM * len(labels)), np.int64)
+        limits = self._seconds, self._least, self._most
+        made, self._opened_at = _plan(labels, clocks, self._counts, self._opened_at, *limits, cuts)
+        return list(zip(*cuts[:, :made].tolist(), strict=True)) if made else []
+
+
+@jitable
+def _cut(cuts: Ints, made: int, end: int, action: int, cause: int) -> int:
+    cuts[0, made], cuts[1, made], cuts[2, made] = end, action, cause
+    return made + 1
 
 
 @compiled
 def _plan(
-    labels: Ints, clocks: Floats, counts: Ints, opened_at: float, seconds: float, least: int, most: int
-) -> tuple[Ints, float]:
-    cuts, made = np.empty((3 * len(labels), 3), np.int64), 0
-    for position, label in enumerate(labels):
-        now = clocks[position]
+    labels: Ints, clocks: Floats, counts: Ints, opened_at: float, seconds: float, least: int, most: int, cuts: Ints
+) -> tuple[int, float]:
+    made = 0
+    for item in range(len(labels)):
+        label, now = labels[item], clocks[item]
         if not now >= opened_at:  # the clock has just started, or been set back
             opened_at = now
         if label == UNMODELLED:
             continue
         if label < 0:
             if counts[_OPEN] >= least and np.floor(now / seconds) > np.floor(opened_at / seconds):
-                cuts[made] = position, CLOSE_STEP, position
-                made, counts[_OPEN], opened_at = made + 1, 0, now
+                made, counts[_OPEN], opened_at = _cut(cuts, made, item, CLOSE_STEP, item), 0, now
             continue
         if label >= counts[_CLASSES]:
-            cuts[made] = position, ADD_CLASS, position
-            made, counts[_CLASSES] = made + 1, label + 1
+            made, counts[_CLASSES] = _cut(cuts, made, item, ADD_CLASS, item), label + 1
         counts[_OPEN] += 1
         counts[_LEARNED] += 1
         if counts[_OPEN] >= most:
-            cuts[made] = position + 1, CLOSE_STEP, position
-            made, counts[_OPEN], opened_at = made + 1, 0, now
+            made, counts[_OPEN], opened_at = _cut(cuts, made, item + 1, CLOSE_STEP, item), 0, now
         if counts[_LEARNED] <= LAST_DOUBLING and counts[_LEARNED] & (counts[_LEARNED] - 1) == 0:
-            cuts[made] = position + 1, REBUILD, position
-            made += 1
-    return cuts[:made], opened_at
+            made = _cut(cuts, made, item + 1, REBUILD, item)
+    return made, opened_at

@@ -5,65 +5,91 @@ few events with a wrong clock, even in a row, are outvoted by the rest, and a re
 """
 
 import math
-import statistics
+from typing import Any, TypedDict
 
-from driftchain.models.arrays import State
+import numpy as np
+
+from driftchain.models.arrays import Floats
+from driftchain.models.compiled import jitable
+from driftchain.service.engine.event_time import newest_median
 
 FEWEST_WITNESSES, MOST_WITNESSES = 3, 1024
 # Even a longer run of wrong times then ends only a few of the oldest waits for each of its events.
 WAITS_PER_WITNESS = 4
 SHORTEST_WINDOW, LONGEST_WINDOW = 31, 2 * MOST_WITNESSES - 1
 
+_FIELDS = [
+    ("wait", "f8"),
+    ("usual", "f8"),
+    ("seen", "i8"),
+    ("until_renewal", "i8"),
+    ("witnesses", "i8"),
+    ("lead", "i8"),
+]
+
+
+class Saved(TypedDict):
+    usual: float  # the median of the newest events' times; NaN until there are a few
+    times: Floats  # a ring
+    seen: int
+    until_renewal: int
+    # Events that put the first deadline in the past, and by how many they outnumber those that do not.
+    witnesses: int
+    lead: int
+
 
 class WaitClock:
-    def __init__(self, wait: float, state: State | None = None) -> None:
-        self._wait = wait
-        state = state or {"usual": math.nan, "times": [], "until_renewal": 0, "witnesses": 0, "lead": 0}
-        self.usual: float = state["usual"]  # the median of the newest events' times; NaN until there are a few
-        self._times: list[float] = list(state["times"])
-        self._until_renewal: int = state["until_renewal"]
-        # Events that put the first deadline in the past, and by how many they outnumber those that do not.
-        self._witnesses: int = state["witnesses"]
-        self._lead: int = state["lead"]
+    """The functions below take its one `record`."""
 
-    def state(self) -> State:
-        return {
-            "usual": self.usual,
-            "times": self._times,
-            "until_renewal": self._until_renewal,
-            "witnesses": self._witnesses,
-            "lead": self._lead,
-        }
+    def __init__(self, wait: float, saved: Saved | None = None) -> None:
+        self.record, self.times = np.zeros(1, _FIELDS), np.zeros(LONGEST_WINDOW)
+        self.record["wait"], self.record["usual"] = wait, math.nan
+        if saved:
+            self.record[0] = (
+                wait,
+                saved["usual"],
+                saved["seen"],
+                saved["until_renewal"],
+                saved["witnesses"],
+                saved["lead"],
+            )
+            self.times[: len(saved["times"])] = saved["times"]
 
-    def deadline(self, time: float | None) -> float:
-        """A time that is behind the usual one, late or wrong, must not cut a wait short."""
-        since = self.usual if time is None or time < self.usual else time
-        return since + self._wait if since == since else math.inf
+    def state(self) -> Saved:
+        _, usual, seen, until_renewal, witnesses, lead = self.record[0].item()
+        counts = {"seen": seen, "until_renewal": until_renewal, "witnesses": witnesses, "lead": lead}
+        return {"usual": usual, "times": self.times[:seen], **counts}  # type: ignore[typeddict-item]
 
-    def vote(self, time: float, first_deadline: float, waiting: int) -> int:
-        """Take an event's time. Returns how many of the waits that are due by that time may end now."""
-        self._times.append(time)
-        self._until_renewal -= 1
-        if self._until_renewal < 0 and len(self._times) >= FEWEST_WITNESSES:
-            self._renew_usual(waiting)
-        if time <= first_deadline:
-            if self._lead:
-                self._lead -= 1
-                self._witnesses *= self._lead > 0
-            return 0
-        self._lead = min(self._lead + 1, MOST_WITNESSES)
-        self._witnesses += 1
-        # About so many waits are due by this time, and their events are who it must be weighed against.
-        due = waiting * min((time - first_deadline) / self._wait, 1)
-        return WAITS_PER_WITNESS * (self._witnesses >= min(max(due / 2, FEWEST_WITNESSES), MOST_WITNESSES))
+    @property
+    def usual(self) -> float:
+        return float(self.record["usual"][0])
 
-    def caught_up(self) -> None:
-        """No wait is due any more, so the next ones need witnesses of their own."""
-        self._witnesses = self._lead = 0
 
-    def _renew_usual(self, waiting: int) -> None:
-        del self._times[:-LONGEST_WINDOW]
+@jitable
+def deadline(clock: Any, time: float) -> float:
+    """A time that is behind the usual one, late or wrong, must not cut a wait short."""
+    since = clock.usual if time != time or time < clock.usual else time
+    return since + clock.wait if since == since else math.inf  # type: ignore[no-any-return]
+
+
+@jitable
+def vote(clock: Any, times: Floats, spare: Floats, time: float, first_deadline: float, waiting: int) -> int:
+    """Take an event's time. Returns how many of the waits that are due by that time may end now."""
+    times[clock.seen % LONGEST_WINDOW] = time
+    clock.seen += 1
+    clock.until_renewal -= 1
+    if clock.until_renewal < 0 and clock.seen >= FEWEST_WITNESSES:
         # No longer than the wait's own traffic, or the median would lag by a whole wait.
-        window = self._times[-max(waiting, SHORTEST_WINDOW) :]
-        self.usual = statistics.median_low(window)
-        self._until_renewal = len(window) // 2
+        window = min(min(max(waiting, SHORTEST_WINDOW), LONGEST_WINDOW), clock.seen)
+        clock.usual, clock.until_renewal = newest_median(times, clock.seen, window, spare), window // 2
+    if time <= first_deadline:
+        clock.lead = max(clock.lead - 1, 0)
+        clock.witnesses *= clock.lead > 0
+        return 0
+    clock.lead = min(clock.lead + 1, MOST_WITNESSES)
+    clock.witnesses += 1
+    # About so many waits are due by this time, and their events are who it must be weighed against.
+    due = waiting * min((time - first_deadline) / clock.wait, 1.0)
+    return WAITS_PER_WITNESS * (
+        clock.witnesses >= FEWEST_WITNESSES and clock.witnesses >= min(due / 2, 1.0 * MOST_WITNESSES)
+    )  # type: ignore[no-any-return]

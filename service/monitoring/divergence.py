@@ -1,32 +1,39 @@
 """How far the shared link moved and how far each stream stands from it, both as shares of decisions that change."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State, grown, room_for
-from driftchain.models.compiled import compiled
+from driftchain.models.arrays import Floats, Ints, grown, room_for
+from driftchain.models.compiled import compiled, jitable
 from driftchain.service.engine.observations import ClosedStep, Names
 
 TOP_STREAMS = 10
 _MIN_LABELS, _MEMORY = 24, 100
+_LABELS, _SHARE = range(2)
+
+
+class Saved(TypedDict):
+    streams: Floats  # for each: the labels on which its twin had a view, and the running share on which it differed
+    leaders: list[int]
 
 
 class Divergence:
-    def __init__(self, names: Names, state: State | None = None) -> None:
+    def __init__(self, names: Names, state: Saved | None = None) -> None:
         self._names = names
-        # Per stream: the labels on which its twin had a view, and the running share on which it differed.
         self._streams = np.array(state["streams"]) if state else np.zeros((0, 2))
         self._leaders: list[int] = list(state["leaders"]) if state else []
 
     def see(self, step: ClosedStep) -> dict[str, Any]:
-        self._streams = grown(self._streams, room_for(int(step.streams.max()) + 1))
+        if len(self._streams) < len(self._names.streams):
+            self._streams = grown(self._streams, room_for(len(self._names.streams)))
         changed = _compare(step.streams, step.margins_before, step.margins_after, step.stream_margins, self._streams)
         # Only this step's streams can have overtaken the leaders, so there is no need to look at all of them.
         slots = np.array(sorted({*step.streams.tolist(), *self._leaders} - {-1}), np.int64)
-        slots = slots[self._streams[slots, 0] >= _MIN_LABELS]
-        self._leaders = slots[np.argsort(-self._streams[slots, 1], kind="stable")[:TOP_STREAMS]].tolist()
-        shares = self._streams[self._leaders, 1].round(4).tolist()
+        slots = slots[self._streams[slots, _LABELS] >= _MIN_LABELS]
+        leaders = slots[(-self._streams[slots, _SHARE]).argsort(kind="stable")[:TOP_STREAMS]]
+        self._leaders = leaders.tolist()
+        shares = self._streams[leaders, _SHARE].round(4).tolist()
         return {
             "chain_movement": round(changed / len(step.streams), 4),
             "stream_divergence": [
@@ -38,18 +45,26 @@ class Divergence:
     def retire(self, slots: Ints) -> None:
         self._streams[slots[slots < len(self._streams)]] = 0
 
-    def state(self) -> State:
+    def state(self) -> Saved:
         return {"streams": self._streams, "leaders": self._leaders}
+
+
+@jitable
+def _best(margins: Floats, row: int) -> int:
+    """-1 if all are 0."""
+    best, has_view = 0, False
+    for c in range(margins.shape[1]):
+        best, has_view = c if margins[row, c] > margins[row, best] else best, has_view or margins[row, c] != 0
+    return best if has_view else -1
 
 
 @compiled
 def _compare(slots: Ints, before: Floats, after: Floats, own: Floats, streams: Floats) -> int:
     changed = 0
-    for row, slot in enumerate(slots):
-        shared = np.argmax(after[row])
-        changed += int(shared != np.argmax(before[row]))
-        if slot >= 0 and own[row].any():
-            streams[slot, 0] += 1
-            differs = np.argmax(own[row]) != shared
-            streams[slot, 1] += (differs - streams[slot, 1]) / min(streams[slot, 0], _MEMORY)
+    for row in range(len(slots)):
+        slot, shared, view = slots[row], max(_best(after, row), 0), _best(own, row)
+        changed += shared != max(_best(before, row), 0)
+        if slot >= 0 and view >= 0:
+            streams[slot, _LABELS] += 1
+            streams[slot, _SHARE] += ((view != shared) - streams[slot, _SHARE]) / min(streams[slot, _LABELS], _MEMORY)
     return changed

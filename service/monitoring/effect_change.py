@@ -5,16 +5,17 @@ effect, whether the effect is linear, curved or a matter of categories. Its spre
 spread of the margins themselves.
 """
 
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State, grown
+from driftchain.models.arrays import Floats, Ints, grown
 from driftchain.models.compiled import compiled
 from driftchain.service.engine.observations import ClosedStep, Names
 from driftchain.service.monitoring.feature_shift import BINS, MISSING, bin_of, top_columns
 
 _MIN_LABELS = 256
+_MOVEMENT, _SQUARED_MOVEMENT, _MARGINS, _SQUARED_MARGINS = range(4)
 # Each class stands for a point on a sphere, so that 64 of them take no more room than two. The points follow a
 # low-discrepancy sequence, which keeps them apart however many are in use.
 _DIRECTIONS = 3
@@ -22,12 +23,17 @@ _HEIGHTS, _TURNS = 2 * (np.arange(256) * 0.7548777 % 1) - 1, 2 * np.pi * 0.56984
 _PROJECTION = np.column_stack([_HEIGHTS, *(np.sqrt(1 - _HEIGHTS**2) * wave(_TURNS) for wave in (np.cos, np.sin))])
 
 
+class Saved(TypedDict):
+    sums: Floats  # for each column and bin: the rows, and their summed movement in each direction
+    totals: Floats  # the same over all rows, then the sums of squared movement, of the margins, and of their squares
+    steps: int
+    ranking: list[dict[str, Any]]
+
+
 class EffectChange:
-    def __init__(self, names: Names, state: State | None = None) -> None:
+    def __init__(self, names: Names, state: Saved | None = None) -> None:
         self._names = names
-        # Per column and bin: the rows, and their summed movement in each direction.
         self._sums = np.array(state["sums"]) if state else np.zeros((0, BINS, 1 + _DIRECTIONS))
-        # The same over all rows, then the sums of squared movement, of the margins, and of their squares.
         self._totals = np.array(state["totals"]) if state else np.zeros((4, 1 + _DIRECTIONS))
         self._steps: int = state["steps"] if state else 0
         self.ranking: list[dict[str, Any]] = state["ranking"] if state else []
@@ -35,17 +41,9 @@ class EffectChange:
     def see(self, step: ClosedStep, cuts: Floats) -> None:
         """Small steps are pooled until there are enough rows to judge; meanwhile the last ranking stands."""
         self._sums = grown(self._sums, step.cells.shape[1])
-        projection = _PROJECTION[: step.margins_after.shape[1]]
-        _add(
-            step.cells,
-            step.margins_before @ projection,
-            step.margins_after @ projection,
-            cuts,
-            self._sums,
-            self._totals,
-        )
+        _add(step.cells, step.margins_before, step.margins_after, _PROJECTION, cuts, self._sums, self._totals)
         self._steps += 1
-        if self._totals[0, 0] >= _MIN_LABELS:
+        if self._totals[_MOVEMENT, 0] >= _MIN_LABELS:
             changes = (self._steps * _explained(self._sums, self._totals)).round(4)
             self.ranking = [
                 {"feature": self._names.columns[column], "change": float(changes[column])}
@@ -56,49 +54,46 @@ class EffectChange:
     def retire(self, slots: Ints) -> None:
         self._sums[slots[slots < len(self._sums)]] = 0
 
-    def state(self) -> State:
+    def state(self) -> Saved:
         return {"sums": self._sums, "totals": self._totals, "steps": self._steps, "ranking": self.ranking}
 
 
 @compiled
-def _add(cells: Floats, before: Floats, after: Floats, cuts: Floats, sums: Floats, totals: Floats) -> None:
-    moved = np.ones((len(cells), 1 + _DIRECTIONS))
-    totals[0, 0] += len(cells)
+def _add(
+    cells: Floats, before: Floats, after: Floats, projection: Floats, cuts: Floats, sums: Floats, totals: Floats
+) -> None:
+    count = len(cells)
+    moved = np.empty(count * (1 + _DIRECTIONS)).reshape(count, 1 + _DIRECTIONS)
+    totals[_MOVEMENT, 0] += count
     for direction in range(1, 1 + _DIRECTIONS):
-        old, new = before[:, direction - 1], after[:, direction - 1]
+        mean = 0.0
+        for row in range(count):
+            old = new = 0.0
+            for c in range(after.shape[1]):
+                old += before[row, c] * projection[c, direction - 1]
+                new += after[row, c] * projection[c, direction - 1]
+            moved[row, 0], moved[row, direction], mean = 1, new - old, mean + (new - old) / count
+            totals[_MARGINS, direction] += (old + new) / 2
+            totals[_SQUARED_MARGINS, direction] += (old * old + new * new) / 2
         # What moves all of a step's rows alike is a change of class balance, and no feature's doing.
-        mean = (new.sum() - old.sum()) / len(cells)
-        for row in range(len(cells)):
-            moved[row, direction] = new[row] - old[row] - mean
-            totals[1, direction] += moved[row, direction] ** 2
-            totals[2, direction] += (old[row] + new[row]) / 2
-            totals[3, direction] += (old[row] ** 2 + new[row] ** 2) / 2
-    for row in range(len(cells)):
+        for row in range(count):
+            moved[row, direction] -= mean
+            totals[_SQUARED_MOVEMENT, direction] += moved[row, direction] * moved[row, direction]
+    for row in range(count):
         for column in range(cells.shape[1]):
-            index = bin_of(cells[row, column], cuts, column)
-            if index != MISSING:
-                for entry in range(1 + _DIRECTIONS):
-                    sums[column, index, entry] += moved[row, entry]
+            index = np.uint64(bin_of(cells[row, column], cuts, column))
+            for entry in range(1 + _DIRECTIONS):
+                sums[column, index, entry] += moved[row, entry]
 
 
-@compiled
 def _explained(sums: Floats, totals: Floats) -> Floats:
     """A one-way analysis of variance for each column, less what its number of bins would explain by chance."""
-    rows = totals[0, 0]
-    movement = margins = 0.0
-    for direction in range(1, 1 + _DIRECTIONS):
-        movement += totals[1, direction]
-        margins += totals[3, direction] - totals[2, direction] ** 2 / rows
-    shares = np.zeros(len(sums))
-    for column in range(len(sums)):
-        between, bins = 0.0, 0
-        for entry in range(1 + _DIRECTIONS):
-            sums[column, MISSING, entry] = totals[0, entry] - sums[column, :MISSING, entry].sum()
-        for index in range(BINS):
-            if sums[column, index, 0] > 0:
-                bins += 1
-                for direction in range(1, 1 + _DIRECTIONS):
-                    between += sums[column, index, direction] ** 2 / sums[column, index, 0]
-        if bins > 1 and margins > 1e-9:
-            shares[column] = np.sqrt(max(0.0, between - (bins - 1) * movement / rows) / margins)
-    return shares
+    rows, movement = totals[_MOVEMENT, 0], totals[_SQUARED_MOVEMENT].sum()
+    margins = totals[_SQUARED_MARGINS].sum() - totals[_MARGINS] @ totals[_MARGINS] / rows
+    # Rows from before a column came are missing too.
+    sums[:, MISSING] += totals[_MOVEMENT] - sums.sum(axis=1)
+    counts, moves = sums[:, :, 0], sums[:, :, 1:]
+    between = np.einsum("ijk,ijk,ij->i", moves, moves, (counts > 0) / np.maximum(counts, 1))
+    spare_bins = (counts > 0).sum(axis=1) - 1
+    explained: Floats = np.maximum(between - spare_bins * movement / rows, 0) * ((spare_bins > 0) & (margins > 1e-9))
+    return np.sqrt(explained / max(margins, 1e-9))

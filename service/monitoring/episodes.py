@@ -1,17 +1,18 @@
 """Makes episodes of what the tests find: one alarm, with its scope and evidence, and later one recovery."""
 
 import math
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Ints, State, grown, room_for
+from driftchain.models.arrays import Floats, Ints, grown, room_for
 from driftchain.service.engine.observations import Names, Scored
 from driftchain.service.monitoring import error_tests as tests
+from driftchain.service.monitoring import slow_rise
 from driftchain.service.monitoring.chain_witness import new_record
 from driftchain.service.monitoring.error_tests import CHAIN, MODEL
-from driftchain.service.monitoring.quality import Outcomes
-from driftchain.service.monitoring.slow_rise import Block, SlowRise
+from driftchain.service.monitoring.scoring import Outcomes
+from driftchain.service.monitoring.slow_rise import LossBlock, SlowRise
 
 Message = dict[str, Any]
 
@@ -20,13 +21,27 @@ MAX_STREAM_ALARMS = 50
 _OTHERS_AFFECTED, _OTHERS_UNHARMED = 6.0, -2.0
 _LONGEST_WAIT_FOR_OTHERS = 512
 _WINDOWS_TO_SETTLE = 32
+# An episode is over once the log loss is at most this many times what it was, plus the slack.
+_RESTORED_RATIO, _RESTORED_SLACK = 1.15, 0.03
 _SILENT_LABELS_PER_STREAM = 1000
+
+
+class Saved(TypedDict):
+    table: Floats  # the fields of ROW, row after row; and so for TOTALS and RECENT
+    totals: Floats
+    recent: Floats
+    chain_record: Floats
+    slow_rise: slow_rise.Saved
+    open: list[Message]
+    unsent: list[Message]
+    count: int
+    waited: int
 
 
 class Episodes:
     """Its messages hold times in seconds, and no step; the monitor completes them."""
 
-    def __init__(self, names: Names, state: State | None = None) -> None:
+    def __init__(self, names: Names, state: Saved | None = None) -> None:
         self._names = names
         if state:
             self._table = np.array(state["table"]).view(tests.ROW)
@@ -38,28 +53,31 @@ class Episodes:
             self._totals["peak_height"] = 1
         self._chain_record = np.array(state["chain_record"]) if state else new_record()
         self._slow_rise = SlowRise(state["slow_rise"] if state else None)
-        self._open: dict[int, State] = {each["row"]: dict(each) for each in state["open"]} if state else {}
+        self._open: dict[int, Message] = {each["row"]: dict(each) for each in state["open"]} if state else {}
         self._unsent: list[Message] = list(state["unsent"]) if state else []
         self._count: int = state["count"] if state else 0
         self._waited: int = state["waited"] if state else 0
 
     def see(self, scored: Scored, outcomes: Outcomes) -> list[Message]:
-        self._table = grown(self._table, room_for(int(scored.streams.max()) + 2))
+        if len(self._table) <= len(self._names.streams):
+            self._table = grown(self._table, room_for(len(self._names.streams) + 1))
         arrays = (
             *(scored.streams, scored.times, outcomes.wrong, outcomes.confidence, outcomes.loss),
             *(scored.labels, scored.margins, self._chain_record, self._table, self._totals, self._recent),
         )
-        messages, at = [], -1
-        while (at := tests.advance(at + 1, *arrays)) < len(scored.streams):
-            time = float(scored.times[at])
-            messages += [message | {"time": time} for message in self._decide(int(scored.streams[at]) + 1, time)]
+        messages: list[Message] = []
+        at, needs_look = tests.advance(0, *arrays)
+        while at < len(scored.streams):
+            time, row = float(scored.times[at]), int(scored.streams[at]) + 1
+            messages += [message | {"time": time} for message in self._decide(row, time, needs_look)]
+            at, needs_look = tests.advance(at + 1, *arrays)
         return messages
 
     def close_step(self) -> list[Message]:
         """Ends the episodes of streams that have stopped sending labels."""
         messages, self._unsent = self._unsent, []
-        totals = self._totals[0]
         for row in [row for row in self._open if row != MODEL]:
+            totals = self._totals[0]
             if totals["labels"] - self._table[row]["last_label"] > _SILENT_LABELS_PER_STREAM * totals["streams"]:
                 messages.append(self._end(row, "silent"))
         return messages
@@ -74,7 +92,7 @@ class Episodes:
     def open_alarms(self) -> list[Message]:
         return [episode["subject"] for episode in self._open.values()]
 
-    def state(self) -> State:
+    def state(self) -> Saved:
         return {
             "table": self._table.view(np.float64),
             "totals": self._totals.view(np.float64),
@@ -87,12 +105,12 @@ class Episodes:
             "waited": self._waited,
         }
 
-    def _decide(self, stream_row: int, time: float) -> list[Message]:
+    def _decide(self, stream_row: int, time: float, needs_look: bool) -> list[Message]:
         messages = []
-        for row in dict.fromkeys((stream_row, MODEL)):
+        for row in dict.fromkeys((stream_row, MODEL)) if needs_look else ():
             if row in self._open:
                 messages.append(self._check_recovery(row))
-            elif MODEL not in self._open and max(self._table["sum"][row].tolist()) > tests.THRESHOLD[row != MODEL]:
+            elif MODEL not in self._open and max(self._table["cusum"][row].tolist()) > tests.THRESHOLD[row != MODEL]:
                 messages.append(self._check_errors(row))
         if self._totals["block_labels"][0] >= tests.BLOCK_LABELS:
             messages.append(self._check_slow_rise(time))
@@ -111,8 +129,8 @@ class Episodes:
             "labels": int(track["run_labels"][test]),
             "accuracy": round(float(1 - track["run_errors"][test] / track["run_labels"][test]), 4),
             "accuracy_before": round(float(1 - track["calm_error"]), 4),
-            "log_likelihood_ratio": round(float(track["sum"][test]), 1),
-            "threshold": round(tests.threshold(totals, scope, test), 1),
+            "log_likelihood_ratio": round(float(track["cusum"][test]), 1),
+            "threshold": round(float(tests.threshold(totals, scope, test)), 1),
         }
         self._waited = 0
         self._restart_tests(row)
@@ -148,7 +166,7 @@ class Episodes:
         totals = self._totals[0]
         loss, error = (float(totals[name]) / tests.BLOCK_LABELS for name in ("block_loss", "block_errors"))
         totals["block_labels"] = totals["block_loss"] = totals["block_errors"] = 0
-        if MODEL in self._open or (rise := self._slow_rise.see(Block(loss, error, time))) is None:
+        if MODEL in self._open or (rise := self._slow_rise.see(LossBlock(loss, error, time))) is None:
             return None
         evidence = {
             "test": "adwin",
@@ -169,7 +187,7 @@ class Episodes:
         self._table["alarmed"][row], self._totals["alarms"] = 1, len(self._open)
         # What this change added to the other tests must not count towards a second alarm.
         cleared = slice(None) if row == MODEL else MODEL
-        self._table["sum"][cleared] = self._table["peak"][cleared] = 0
+        self._table["cusum"][cleared] = self._table["peak"][cleared] = 0
         if row == MODEL:
             self._slow_rise = SlowRise()
         return {"kind": "alarm", **subject, "evidence": evidence | {"log_loss_before": round(loss_before, 4)}}
@@ -188,7 +206,7 @@ class Episodes:
         # Two windows, so that one lucky run does not end an episode that would then begin again.
         lately = (loss + episode["loss"]) / 2
         episode["windows"], episode["loss"] = episode["windows"] + 1, loss
-        restored = lately <= 1.15 * episode["loss_before"] + 0.03
+        restored = lately <= _RESTORED_RATIO * episode["loss_before"] + _RESTORED_SLACK
         if not restored and episode["windows"] < _WINDOWS_TO_SETTLE:
             return None
         if not restored:

@@ -6,12 +6,13 @@ newest window and the mean of earlier ones: the largest change in the share of r
 Some columns always move, such as the weekday, so columns are ranked by how far they passed their own usual shift.
 """
 
-from typing import Any
+from itertools import accumulate
+from typing import Any, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State, grown
-from driftchain.models.compiled import compiled
+from driftchain.models.arrays import Floats, Ints, grown
+from driftchain.models.compiled import compiled, jitable
 from driftchain.service.engine.observations import Names
 
 CUTS = 8
@@ -24,36 +25,59 @@ _MEMORY_WINDOWS = 16
 _CHANCE = 2.5  # times 1/√n; independent rows pass it in under one window in 1,000
 _TIMES_USUAL = 1.5
 _CROWDED = 0.6
-# For each array: the shape of one column's entry, and what an unused one holds.
-_ARRAYS = {
-    "cuts": ((CUTS,), np.inf),
-    "sample": ((_SAMPLE,), np.nan),
-    "counts": ((BINS,), 0.0),
-    "shares": ((BINS,), 0.0),
-    "windows": ((), 0.0),
-    "usual_shift": ((), np.nan),
-}
+# A move is said to be in one direction, or of missing cells, if that accounts for this share of it.
+_MOSTLY, _MOSTLY_MISSING = 0.7, 0.6
+
+
+class Saved(TypedDict):
+    """Each array has a row for each column."""
+
+    cuts: Floats
+    sample: Floats
+    counts: Floats  # by bin, in the open window
+    shares: Floats  # by bin, in the earlier ones
+    windows: Floats
+    usual_shift: Floats
+    events: int
+    ranking: list[dict[str, Any]]
 
 
 class FeatureShift:
-    def __init__(self, names: Names, state: State | None = None) -> None:
+    def __init__(self, names: Names, saved: Saved | None = None) -> None:
         self._names = names
-        self._arrays: dict[str, Floats] = {
-            name: np.array(state[name]) if state else np.zeros((0, *shape)) for name, (shape, _) in _ARRAYS.items()
+        self._cuts = np.array(saved["cuts"]) if saved else np.zeros((0, CUTS))
+        self._sample = np.array(saved["sample"]) if saved else np.zeros((0, _SAMPLE))
+        self._counts = np.array(saved["counts"]) if saved else np.zeros((0, BINS))
+        self._shares = np.array(saved["shares"]) if saved else np.zeros((0, BINS))
+        self._windows = np.array(saved["windows"]) if saved else np.zeros(0)
+        self._usual_shift = np.array(saved["usual_shift"]) if saved else np.zeros(0)
+        self._events, self.ranking = (saved["events"], saved["ranking"]) if saved else (0, [])
+
+    def state(self) -> Saved:
+        return {
+            "cuts": self._cuts,
+            "sample": self._sample,
+            "counts": self._counts,
+            "shares": self._shares,
+            "windows": self._windows,
+            "usual_shift": self._usual_shift,
+            "events": self._events,
+            "ranking": self.ranking,
         }
-        self._events: int = state["events"] if state else 0
-        self.ranking: list[dict[str, Any]] = state["ranking"] if state else []
 
     def cuts(self, columns: int) -> Floats:
-        if columns > len(self._arrays["cuts"]):
-            self._arrays = {name: grown(self._arrays[name], columns, fill=fill) for name, (_, fill) in _ARRAYS.items()}
-        return self._arrays["cuts"]
+        if columns > (had := len(self._cuts)):
+            self._cuts, self._sample = grown(self._cuts, columns), grown(self._sample, columns)
+            self._counts, self._shares = grown(self._counts, columns), grown(self._shares, columns)
+            self._windows, self._usual_shift = grown(self._windows, columns), grown(self._usual_shift, columns)
+            self.retire(np.arange(had, columns))
+        return self._cuts
 
     def see(self, cells: Floats) -> None:
         cuts = self.cuts(cells.shape[1])
         while len(cells):
             part, cells = cells[: _MAX_EVENTS - self._events], cells[_MAX_EVENTS - self._events :]
-            _count(part, self._events, cuts, self._arrays["counts"], self._arrays["sample"])
+            _count(part, self._events, cuts, self._counts, self._sample)
             self._events += len(part)
             # Without labels no step closes, and the metrics must move all the same.
             if self._events == _MAX_EVENTS:
@@ -63,7 +87,7 @@ class FeatureShift:
         """A window too small to judge stays open, and the last ranking stands."""
         if self._events < _MIN_EVENTS:
             return
-        _, _, counts, shares, windows, usual_shift = self._arrays.values()
+        counts, shares, windows, usual_shift = self._counts, self._shares, self._windows, self._usual_shift
         counts[:, MISSING] = self._events - counts.sum(axis=1)
         change = counts / self._events - shares
         running = np.cumsum(change, axis=1)
@@ -77,7 +101,7 @@ class FeatureShift:
                 "feature": self._names.columns[column],
                 "shift": float(shifts[column]),
                 "usual": float(usual[column]),
-                "how": self._describe(column, change[column], float(shifts[column])),
+                "how": self._describe(column, change[column].tolist(), float(shifts[column])),
                 "stands_out": bool(shifts[column] > max(_CHANCE * noise[column], _TIMES_USUAL * usual[column])),
             }
             for column in top_columns(shifts - usual, self._names)
@@ -89,28 +113,28 @@ class FeatureShift:
         counts[:], self._events = 0, 0
 
     def retire(self, slots: Ints) -> None:
-        for name, (_, fill) in _ARRAYS.items():
-            self._arrays[name][slots[slots < len(self._arrays[name])]] = fill
-
-    def state(self) -> State:
-        return {**self._arrays, "events": self._events, "ranking": self.ranking}
+        slots = slots[slots < len(self._cuts)]
+        self._counts[slots] = self._shares[slots] = self._windows[slots] = 0
+        self._cuts[slots], self._sample[slots], self._usual_shift[slots] = np.inf, np.nan, np.nan
 
     def _cut_again(self) -> None:
         """A column with no cuts, or with most of its rows between two of them, gets new ones and starts afresh."""
-        cuts, sample, _, shares, windows, _ = self._arrays.values()
+        cuts, sample, shares, windows = self._cuts, self._sample, self._shares, self._windows
         stale = np.isinf(cuts[:, 0]) | (shares[:, :MISSING:2].max(axis=1) > _CROWDED)
         windows[stale] = shares[stale] = 0
-        for column in np.flatnonzero(stale):
-            if len(values := np.sort(sample[column][~np.isnan(sample[column])])):
-                cuts[column] = values[np.arange(1, CUTS + 1) * len(values) // (CUTS + 1)]
+        if len(columns := stale.nonzero()[0]):
+            values = np.sort(sample[columns])
+            counts = (values == values).sum(axis=1)
+            chosen = np.take_along_axis(values, counts[:, None] * np.arange(1, CUTS + 1) // (CUTS + 1), 1)
+            cuts[columns[counts > 0]] = chosen[counts > 0]
 
-    def _describe(self, column: int, change: Floats, shift: float) -> str:
-        if abs(change[MISSING]) > 0.6 * shift:
+    def _describe(self, column: int, change: list[float], shift: float) -> str:
+        if abs(change[MISSING]) > _MOSTLY_MISSING * shift:
             return "missing more" if change[MISSING] > 0 else "missing less"
         if self._names.is_text[column]:
             return "categories"
-        below = np.cumsum(change[:MISSING])
-        return "lower" if below.max() > 0.7 * shift else "higher" if -below.min() > 0.7 * shift else "spread"
+        below = list(accumulate(change[:MISSING]))
+        return "lower" if max(below) > _MOSTLY * shift else "higher" if -min(below) > _MOSTLY * shift else "spread"
 
 
 def top_columns(sizes: Floats, names: Names) -> list[int]:
@@ -122,14 +146,14 @@ def top_columns(sizes: Floats, names: Names) -> list[int]:
     return list(columns.values())[:TOP_FEATURES]
 
 
-@compiled
+@jitable
 def bin_of(value: float, cuts: Floats, column: int) -> int:
     """Even bins lie between cuts, and odd ones on them."""
     passed = reached = 0
     for cut in range(CUTS):
-        passed += int(value > cuts[column, cut])
-        reached += int(value >= cuts[column, cut])
-    return MISSING if np.isnan(value) else 2 * passed + int(reached > passed)
+        passed += value > cuts[column, cut]
+        reached += value >= cuts[column, cut]
+    return MISSING if value != value else 2 * passed + (reached > passed)
 
 
 @compiled
@@ -141,7 +165,7 @@ def _count(cells: Floats, seen: int, cuts: Floats, counts: Floats, sample: Float
         place = number if number < _SAMPLE else (number * 2654435761 >> 7) % (number + 1)
         for column in range(cells.shape[1]):
             value = cells[row, column]
-            if not np.isnan(value):
-                counts[column, bin_of(value, cuts, column)] += 1
+            if value == value:
+                counts[column, np.uint64(bin_of(value, cuts, column))] += 1
                 if place < _SAMPLE:
                     sample[column, place] = value

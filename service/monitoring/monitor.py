@@ -2,33 +2,44 @@
 
 import math
 from collections.abc import Callable
+from typing import TypedDict
 
 from msgspec import to_builtins
 
-from driftchain.models.arrays import Floats, Ints, Mask, State
+from driftchain.models.arrays import Floats, Ints, Mask
 from driftchain.service.engine.observations import ClosedStep, Names, Scored
+from driftchain.service.monitoring import divergence, effect_change, episodes, feature_shift, quality
 from driftchain.service.monitoring.divergence import Divergence
 from driftchain.service.monitoring.effect_change import EffectChange
 from driftchain.service.monitoring.episodes import Episodes, Message
 from driftchain.service.monitoring.feature_shift import FeatureShift
-from driftchain.service.monitoring.quality import Outcomes, StepQuality
+from driftchain.service.monitoring.quality import StepQuality
+from driftchain.service.monitoring.scoring import Outcomes
 from driftchain.streams.decode.times import write_time
+
+
+class Saved(TypedDict):
+    quality: quality.Saved
+    episodes: episodes.Saved
+    shift: feature_shift.Saved
+    effects: effect_change.Saved
+    divergence: divergence.Saved
+    latest_step: Message | None
 
 
 class Monitor:
     """How `see_events` and `see_labels` interleave depends on batching, so only `close_step` uses the data of both."""
 
-    def __init__(self, names: Names, state: State | None = None, first_step: int = 0) -> None:
-        saved = state or {}
+    def __init__(self, names: Names, saved: Saved | None = None, first_step: int = 0) -> None:
         self._names, self._first_step = names, first_step
-        self._quality = StepQuality(saved.get("quality"))
-        self._episodes = Episodes(names, saved.get("episodes"))
-        self._shift = FeatureShift(names, saved.get("shift"))
-        self._effects = EffectChange(names, saved.get("effects"))
-        self._divergence = Divergence(names, saved.get("divergence"))
-        self.latest_step: Message | None = saved.get("latest_step")
+        self._quality = StepQuality(saved["quality"] if saved else None)
+        self._episodes = Episodes(names, saved["episodes"] if saved else None)
+        self._shift = FeatureShift(names, saved["shift"] if saved else None)
+        self._effects = EffectChange(names, saved["effects"] if saved else None)
+        self._divergence = Divergence(names, saved["divergence"] if saved else None)
+        self.latest_step: Message | None = saved["latest_step"] if saved else None
         # The report listens here for the detail that messages leave out.
-        self.on_labels: Callable[[Scored, Outcomes], None] | None = None
+        self.on_labels: Callable[[Scored, Outcomes, Floats], None] | None = None
 
     @property
     def open_step(self) -> int:
@@ -41,15 +52,13 @@ class Monitor:
     def open_alarms(self) -> list[Message]:
         return self._episodes.open_alarms()
 
-    def see_events(self, streams: Ints, cells: Floats) -> None:
+    def see_events(self, cells: Floats) -> None:
         self._shift.see(cells)
 
     def see_labels(self, scored: Scored) -> list[Message]:
-        if not len(scored.labels):
-            return []
-        outcomes = self._quality.see(scored)
+        outcomes, majority_losses = self._quality.see(scored)
         if self.on_labels:
-            self.on_labels(scored, outcomes)
+            self.on_labels(scored, outcomes, majority_losses)
         return [_dated(message, self.open_step, message["time"]) for message in self._episodes.see(scored, outcomes)]
 
     def close_step(self, step: ClosedStep) -> list[Message]:
@@ -81,7 +90,7 @@ class Monitor:
         self._shift.retire(slots)
         self._effects.retire(slots)
 
-    def state(self) -> State:
+    def state(self) -> Saved:
         return {
             "quality": self._quality.state(),
             "episodes": self._episodes.state(),

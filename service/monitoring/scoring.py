@@ -1,71 +1,106 @@
-"""Accuracy, log loss and calibration over a whole replay, from the predictions as they were served."""
+"""Accuracy, log loss and calibration, as step messages, `backtest`, the report and the benchmarks all define them."""
 
 import math
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints
-from driftchain.service.engine.observations import Scored
-from driftchain.service.monitoring.quality import CONFIDENCE_BINS, PROBABILITY_FLOOR
+from driftchain.models.arrays import Floats, Ints, Mask
+from driftchain.models.compiled import compiled, jitable
+
+PROBABILITY_FLOOR = 0.001
+CONFIDENCE_BINS = 10
+_LABELS, _ANSWERED, _RIGHT, _LOSS = range(4)
+
+
+class Outcomes(NamedTuple):
+    """How each served answer turned out. Where there was none, it is wrong, with no confidence and no loss."""
+
+    wrong: Mask
+    confidence: Floats  # the probability of the predicted class
+    loss: Floats
+
+
+class Saved(TypedDict):
+    labels: float
+    answered: float
+    right: float
+    loss: float  # of the answered
+    gaps: Floats  # the sum of (right − confidence) in each bin of confidence
 
 
 class Scorecard:
-    """No answer is wrong for accuracy, and uniform over all the classes seen by the end for log loss."""
+    """No answer is wrong for accuracy, and for log loss it is uniform over all the classes that the card has seen."""
 
-    def __init__(self) -> None:
-        self.labels = 0
-        self._right = 0
-        self._unanswered = 0
-        self._loss = 0.0
-        self._classes = 0
-        self._gaps = np.zeros(CONFIDENCE_BINS)  # confidence less hits, summed in bins of confidence
-        self._baseline_right = {"majority": 0, "repeat_last": 0}
+    def __init__(self, saved: Saved | None = None, classes: int = 0) -> None:
+        self._totals = np.array(
+            [saved["labels"], saved["answered"], saved["right"], saved["loss"]] if saved else [0.0] * 4
+        )
+        self._gaps = np.array(saved["gaps"]) if saved else np.zeros(CONFIDENCE_BINS)
+        self.classes = classes
 
-    def add(self, scored: Scored) -> None:
-        self.add_rows(scored.probabilities, scored.labels)
-        self._baseline_right["majority"] += int(np.count_nonzero(scored.majority == scored.labels))
-        self._baseline_right["repeat_last"] += int(np.count_nonzero(scored.repeat_last == scored.labels))
+    def state(self) -> Saved:
+        labels, answered, right, loss = self._totals.tolist()
+        return {"labels": labels, "answered": answered, "right": right, "loss": loss, "gaps": self._gaps}
 
-    def add_rows(self, probabilities: Floats, labels: Ints) -> None:
+    def add(self, probabilities: Floats, labels: Ints) -> Outcomes:
         """Rows by classes, with 0 for a class unknown at the time; a row of zeros is no answer."""
-        self.labels += len(labels)
-        self._classes = max(self._classes, probabilities.shape[1], int(labels.max(initial=-1)) + 1)
-        answered = probabilities.any(axis=1)
-        self._unanswered += int(np.count_nonzero(~answered))
-        if not answered.any():
-            return
-        rows = np.pad(probabilities[answered], ((0, 0), (0, self._classes - probabilities.shape[1])))
-        labels = labels[answered]
-        right, confidence = rows.argmax(axis=1) == labels, rows.max(axis=1)
-        self._right += int(np.count_nonzero(right))
-        self._loss -= float(np.log(np.maximum(rows[np.arange(len(rows)), labels], PROBABILITY_FLOOR)).sum())
-        bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(np.int64)
-        self._gaps += np.bincount(bins, confidence - right, CONFIDENCE_BINS)
+        outcomes = Outcomes(np.empty(len(labels), bool), np.empty(len(labels)), np.empty(len(labels)))
+        self.classes = _score(probabilities, labels, self.classes, self._totals, self._gaps, *outcomes)
+        return outcomes
+
+    @property
+    def labels(self) -> int:
+        return int(self._totals[_LABELS])
+
+    @property
+    def loss_of_no_answer(self) -> float:
+        return math.log(max(2, self.classes))
 
     @property
     def accuracy(self) -> float | None:
-        return self._share(self._right)
+        return float(self._totals[_RIGHT]) / self.labels if self.labels else None
 
     @property
     def log_loss(self) -> float | None:
-        return self._share(self._loss + self._unanswered * math.log(max(2, self._classes)))
+        labels, answered, _, loss = self._totals.tolist()
+        return (loss + (labels - answered) * self.loss_of_no_answer) / labels if labels else None
 
     @property
     def calibration_error(self) -> float | None:
         """The expected gap between the top class's probability and how often it is right."""
-        answered = self.labels - self._unanswered
-        return float(np.abs(self._gaps).sum()) / answered if answered else None
+        answered = float(self._totals[_ANSWERED])
+        return sum(map(abs, self._gaps.tolist())) / answered if answered else None
 
-    def summary(self) -> dict[str, Any]:
-        """A figure is None while nothing defines it."""
-        return {
-            "scored": self.labels,
-            "accuracy": self.accuracy,
-            "log_loss": self.log_loss,
-            "calibration_error": self.calibration_error,
-            "baselines": {name: {"accuracy": self._share(right)} for name, right in self._baseline_right.items()},
-        }
 
-    def _share(self, total: float) -> float | None:
-        return total / self.labels if self.labels else None
+@jitable
+def log_loss(probability: float) -> float:
+    return -math.log(max(probability, PROBABILITY_FLOOR))
+
+
+@compiled
+def _score(
+    probabilities: Floats,
+    labels: Ints,
+    classes: int,
+    totals: Floats,
+    gaps: Floats,
+    wrong: Mask,
+    confidence: Floats,
+    loss: Floats,
+) -> int:
+    for row in range(len(labels)):
+        label, best, top = labels[row], -1, 0.0
+        for candidate in range(probabilities.shape[1]):
+            if probabilities[row, candidate] > top:
+                best, top = candidate, probabilities[row, candidate]
+        wrong[row], confidence[row], loss[row] = best != label, top, 0.0
+        classes = max(classes, label + 1)
+        totals[_LABELS] += 1
+        if best >= 0:
+            loss[row] = log_loss(probabilities[row, label] if label < probabilities.shape[1] else 0.0)
+            gaps[min(np.int64(top * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)] += (best == label) - top
+            totals[_ANSWERED] += 1
+            totals[_RIGHT] += best == label
+            totals[_LOSS] += loss[row]
+    return classes

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from html import escape
 from itertools import pairwise
 
 import numpy as np
+from markupsafe import Markup, escape
 
 from driftchain.models.arrays import Floats
 
@@ -14,16 +14,12 @@ WIDTH, LEFT, RIGHT = 1080, 150, 56
 _NAME_LENGTH = 22
 
 
-class Markup(str):
-    """Text that `tag` has already made safe."""
-
-
 def tag(name: str, *children: str, **attributes: str | float) -> Markup:
     pairs = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(value) if isinstance(value, str) else round(value, 2)}"'
         for key, value in attributes.items()
     )
-    inside = "".join(child if isinstance(child, Markup) else escape(child) for child in children)
+    inside = "".join(map(escape, children))
     return Markup(f"<{name}{pairs}>{inside}</{name}>")
 
 

@@ -8,9 +8,11 @@ setting an event is learned only when its wait ends.
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from driftchain.service.config import ModelConfig
 from driftchain.streams.decode.decoder import Decoder
-from driftchain.streams.event import Event
+from driftchain.streams.intake import Intake
 from driftchain.streams.records import Partition, Record
 
 if TYPE_CHECKING:
@@ -19,11 +21,10 @@ if TYPE_CHECKING:
 _LOOKED_AT = 3  # records of a partition, in case the first is a bad one
 
 
-def is_backfill(event: Event, timestamp_ms: int, config: ModelConfig) -> bool:
-    """Whether the event reached Kafka so long after it happened that labels must go first."""
-    if config.unlabelled_as is None or event.time is None:
-        return False
-    return abs(timestamp_ms / 1000 - event.time) > config.wait_seconds / 10
+def is_backfill(intake: Intake, config: ModelConfig) -> bool:
+    """Whether some event reached Kafka so long after it happened that labels must go first."""
+    delays = np.abs(intake.arrivals / 1000 - intake.batch.times)
+    return config.unlabelled_as is not None and bool((delays > config.wait_seconds / 10).any())
 
 
 class LabelsFirst:
@@ -38,11 +39,6 @@ class LabelsFirst:
             return {}
         # Early labels wait in the engine, which drops them past max_waiting.
         share = int(self._config.max_waiting // 2 - self._engine.gauges()["waiting_labels"]) // len(labels)
-        heads = (record for p, records in held.items() if p not in labels for record in records[:_LOOKED_AT])
-        return dict.fromkeys(labels, share) if share > 0 and any(map(self._is_backfill, heads)) else {}
-
-    def _is_backfill(self, record: Record) -> bool:
-        decoder = self._decoders[record.topic]
-        decoded = decoder.decode(record.value, record.key, record.partition, record.offset, record.timestamp)
-        events = decoded if isinstance(decoded, list) else [decoded]
-        return any(isinstance(event, Event) and is_backfill(event, record.timestamp, self._config) for event in events)
+        heads = [record for p, records in held.items() if p not in labels for record in records[:_LOOKED_AT]]
+        goes_first = share > 0 and is_backfill(Intake(heads, self._decoders), self._config)
+        return dict.fromkeys(labels, share) if goes_first else {}

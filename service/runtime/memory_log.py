@@ -73,7 +73,7 @@ class CountingSink:
     def commit(self, answers: Answers, entry: Entry | None) -> None:
         if entry:
             self.mark = entry.mark
-            self._trail.note(entry.events, can_replay=entry.action == "process" and not entry.renewal)
+            self._trail.note(None if entry.renewal else entry.batch)
         self.predictions += len(answers.predictions)
         self.drift += len(answers.drift)
         self.rejected += len(answers.rejected)

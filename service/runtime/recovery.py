@@ -2,18 +2,21 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import ValidationError
 
+from driftchain.models.arrays import State
 from driftchain.service.engine.config import EngineConfig
-from driftchain.service.engine.engine import ROUND, Engine
+from driftchain.service.engine.engine import Engine
+from driftchain.service.engine.migrations import read_entry
+from driftchain.service.engine.model import ROUND
 from driftchain.service.engine.safeguard import guarded
+from driftchain.streams.batch import Batch, concatenated
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import Event
 from driftchain.streams.state.chunks import Whole
-from driftchain.streams.state.journal import Entry, read_entry
+from driftchain.streams.state.journal import Entry
 from driftchain.streams.state.snapshots import Damaged, Mark, Snapshot, seal, unseal
 
 if TYPE_CHECKING:
@@ -31,7 +34,7 @@ class Recovered(NamedTuple):
 
 
 def save_engine(engine: Engine, mark: Mark | None = None) -> bytes:
-    return seal(Snapshot(engine.config.model_dump(), engine.state(), mark))
+    return seal(Snapshot(engine.config.model_dump(), dict(engine.state()), mark))
 
 
 def load_engine(sealed: bytes) -> tuple[Engine, Mark | None]:
@@ -39,7 +42,7 @@ def load_engine(sealed: bytes) -> tuple[Engine, Mark | None]:
     return new_engine(_stored_config(snapshot.config), snapshot.state), snapshot.mark
 
 
-def new_engine(config: EngineConfig, state: dict[str, Any] | None = None) -> Engine:
+def new_engine(config: EngineConfig, state: State | None = None) -> Engine:
     return Engine(config, state, time.perf_counter)
 
 
@@ -67,7 +70,7 @@ def recover(stored: "Stored", on_damage: Callable[[str], None]) -> Recovered:
 def last_mark(stored: "Stored") -> Mark | None:
     """Where the model stands, which may be known even when its engine cannot be recovered."""
     try:
-        return unseal(stored.entries.get(stored.latest) or b"", Entry).mark
+        return read_entry(stored.entries.get(stored.latest) or b"").mark
     except UserError:
         return None
 
@@ -94,28 +97,29 @@ def _caught_up(engine: Engine, mark: Mark, snapshot: Whole, stored: "Stored") ->
         # These events passed once, perhaps under another version. They have their answers, so the rest can go on.
         log.exception("the journal fails in a replay; leaving out the records that do it")
         engine = load_engine(snapshot.content or b"")[0]
-        return _replay(engine, mark, _entries_after(mark.sequence, stored), lambda at, events: guarded(at)(events))
+        return _replay(engine, mark, _entries_after(mark.sequence, stored), lambda at, batch: guarded(at)(batch))
 
 
 def _replay(
-    engine: Engine, mark: Mark, entries: Iterator[Entry], process: Callable[[Engine, Sequence[Event]], object]
+    engine: Engine, mark: Mark, entries: Iterator[Entry], process: Callable[[Engine, Batch], object]
 ) -> tuple[Engine, Mark]:
     # Batching changes no output, and a quiet model's entries hold one event each.
-    events: list[Event] = []
+    batches, records = list[Batch](), 0
     for entry in entries:
-        if entry.action != "process" or entry.renewal or len(events) >= ROUND:
-            process(engine, events)
-            events = []
+        if entry.action != "process" or entry.renewal or records >= ROUND:
+            process(engine, concatenated(batches))
+            batches, records = [], 0
         mark = entry.mark
         if entry.renewal:
             engine.renew(entry.renewal)
-        if entry.action == "process":
-            events += entry.events
+        if entry.action == "process" and entry.batch is not None:
+            batches.append(entry.batch)
+            records += len(entry.batch)
         elif entry.action == "tick":
             engine.tick()
-        else:
+        elif entry.action == "configure":
             engine = new_engine(_stored_config(entry.config), engine.state())
-    process(engine, events)
+    process(engine, concatenated(batches))
     return engine, mark
 
 

@@ -5,16 +5,14 @@ import time
 from collections.abc import Sequence
 from typing import Protocol
 
-import numpy as np
-
 from driftchain.models.arrays import State
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.engine.safeguard import Processed, Safeguard
+from driftchain.service.engine.safeguard import Safeguard
 from driftchain.service.runtime.logs import Complaints, log_alarms
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.decode.decoder import Decoder
-from driftchain.streams.intake import Batch
+from driftchain.streams.intake import Intake
 from driftchain.streams.messages import drift_message
 from driftchain.streams.records import Answers, Progress, Record
 from driftchain.streams.state.journal import Entry
@@ -67,38 +65,37 @@ class Worker:
         self._last_input = time.monotonic()
         self._waiting = Complaints(log, model=name)
         self._may_read_ahead = False
-        self._ahead: tuple[Batch, Progress] | None = None
+        self._ahead: tuple[Intake, Progress] | None = None
 
     def cycle(self, wait: float) -> None:
         """If this raises, the engine may be ahead of what was committed, and must be dropped."""
         engine, sink = self._engine, self._sink
 
         # 1. Read and decode as much as one transaction should hold.
-        (batch, progress), self._ahead = self._ahead or self._read(0 if sink.busy else wait), None
-        if batch.records:
+        (intake, progress), self._ahead = self._ahead or self._read(0 if sink.busy else wait), None
+        if intake.records:
             self._last_input = time.monotonic()
         # A tick takes the place of a batch, so it may come only where there is none.
-        ticks = not batch.records and self._tick_is_due()
-        if not (batch.records or ticks or progress.moved):
+        ticks = not intake.records and self._tick_is_due()
+        if not (intake.records or ticks or progress.moved):
             if sink.busy:
                 sink.commit(Answers(), None)
             return
 
         # 2. Predict and learn.
         sink.prepare(engine)
-        output, taken, renewal = Processed(engine.tick(), [], None) if ticks else self._safeguard.process(batch.events)
+        output, taken, renewal = (engine.tick(), None, None) if ticks else self._safeguard.process(intake.batch)
 
         # 3. Commit the answers, with the journal entry that repeats step 2 and the positions after step 1.
-        codes, rejected = batch.rejects(output.refusals, progress.gaps, self._config.reject_bytes)
-        answers = Answers(batch.answers(output.predictions), list(map(drift_message, output.drift)), rejected)
+        codes, rejected = intake.rejects(output.refusals, progress.gaps, self._config.reject_bytes)
+        answers = Answers(intake.answers(output.predictions), list(map(drift_message, output.drift)), rejected)
         mark = Mark(sink.mark.sequence + 1, time.time(), engine.step, engine.counts["events"], progress.positions)
-        started, self._may_read_ahead = time.perf_counter(), len(batch.events) >= BACKLOG_EVENTS
-        sink.commit(answers, Entry("tick" if ticks else "process", mark, list(taken), renewal=renewal))
+        started, self._may_read_ahead = time.perf_counter(), len(intake.batch) >= BACKLOG_EVENTS
+        sink.commit(answers, Entry("tick" if ticks else "process", mark, taken, renewal=renewal))
 
         # 4. Only now has any of it happened.
         seconds = time.perf_counter() - started
-        stamps = np.array([record.timestamp for record in batch.records], np.float64)
-        latencies = time.time() - stamps[stamps >= 0] / 1000
+        latencies = time.time() - intake.timestamps[intake.timestamps >= 0] / 1000
         self._status.committed(engine, seconds=seconds, drift=output.drift, reject_codes=codes, latencies=latencies)
         log_alarms(self._name, output.drift)
         for fault in output.faults:
@@ -114,11 +111,11 @@ class Worker:
         if self._may_read_ahead:
             self._may_read_ahead, self._ahead = False, self._read(0)
 
-    def _read(self, wait: float) -> tuple[Batch, Progress]:
-        batch = Batch(self._source.peek(wait), self._decoders)
-        progress = self._source.advance(len(batch.records))
+    def _read(self, wait: float) -> tuple[Intake, Progress]:
+        intake = Intake(self._source.peek(wait), self._decoders)
+        progress = self._source.advance(len(intake.records))
         self._show_source()
-        return batch, progress
+        return intake, progress
 
     def _tick_is_due(self) -> bool:
         slice_seconds = self._engine.config.step_seconds

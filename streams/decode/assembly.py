@@ -1,11 +1,32 @@
-"""From a record's fields to an event or a label message. Files and topics both end here."""
+"""From the fields that a map has picked out, to events and label messages. Files and topics both end here."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from driftchain.streams.batch import Batch, Cells, Coded, Ints, Mask, coded
 from driftchain.streams.decode.cells import is_no_label
-from driftchain.streams.decode.kinds import kind_by_shape
 from driftchain.streams.decode.refusals import MAX_NAME_LENGTH, Refused
 from driftchain.streams.decode.times import read_time
 from driftchain.streams.decode.topics import TopicConfig
-from driftchain.streams.event import LABEL, NO_ID, Cell, Event, Label
+from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, NO_ID, Label, Refusal
+
+T = TypeVar("T")
+Refusals = dict[int, Refusal]  # by row
+
+
+class Fields(NamedTuple):
+    """Columns of values as the records had them."""
+
+    ids: Sequence[Label | None]
+    streams: Coded[Any]
+    times: Coded[Any]
+    labels: Coded[Any]
+    cells: Cells
+    set_apart: Mask | bool  # the features stand in an object of their own, or in a table's columns
+    has_label_field: Mask | bool
 
 
 class Assembler:
@@ -16,51 +37,91 @@ class Assembler:
         self._constant_label = config.constant_label
         self._role = config.role
 
-    def event(
-        self,
-        id: Label | None,
-        stream: Label | None,
-        time: Label | None,
-        label: Label | None,
-        features: dict[str, Cell],
-        set_apart: bool,
-        has_label_field: bool,
-    ) -> Event:
-        """The caller fills in an id of `NO_ID` and a time of None, whose defaults depend on where the record was."""
-        if type(id) is str and len(id) <= MAX_NAME_LENGTH:
-            id = id.strip()
-        elif type(id) is str:
-            raise _too_long("id")
-        elif type(id) is not int:
-            id = _read_id(id)
-        name = NO_ID if stream is None else stream.strip() if type(stream) is str else str(_read_id(stream))
-        if len(name) > MAX_NAME_LENGTH:
-            raise _too_long("stream")
-        if self._constant_label is not None:
-            label = self._constant_label
-        elif type(label) is str:
-            if len(label) > MAX_NAME_LENGTH:
-                raise _too_long("label")
-            label = None if is_no_label(label) else label
+    def assemble(self, fields: Fields) -> tuple[Batch, Refusals]:
+        """The caller drops the refused rows, and fills in missing ids and times: their defaults are its own."""
+        refusals: Refusals = {}
+        ids = _read_ids(fields.ids, refusals)
+        names = _each(fields.streams, _read_stream, refusals)
+        names_stream = fields.streams.lookup(list(map(bool, names)), False, bool) | self._stream_is_named
+        streams = fields.streams.recoded([name or self._stream for name in names], self._stream)
+        if self._constant_label is None:
+            labels = fields.labels.recoded(_each(fields.labels, _read_label, refusals))
+        else:
+            labels = Coded(np.zeros(len(ids), np.int64), [self._constant_label])
 
-        # A record with a label field and nothing else is a label message even where that field is empty.
-        has_label = label is not None or (has_label_field and not features)
-        kind = kind_by_shape(self._role, id != NO_ID, has_label, features, set_apart)
-        if kind == LABEL and (id == NO_ID or label is None):
-            raise Refused("missing_field", f"this label message has no {'id' if id == NO_ID else 'label'}")
-        seconds = None if time is None else read_time(time, self.time_format)
-        return Event(id, name or self._stream, seconds, features, label, kind, bool(name) or self._stream_is_named)
+        has_id = np.array(list(map(NO_ID.__ne__, map(str, ids))), bool) if NO_ID in ids else np.ones(len(ids), bool)
+        kinds = self._kinds_by_shape(fields, has_id, labels.codes >= 0)
+        for row in ((kinds == LABEL) & ~(has_id & (labels.codes >= 0))).nonzero()[0].tolist():
+            reason = f"this label message has no {'label' if has_id[row] else 'id'}"
+            refusals.setdefault(row, Refusal("missing_field", reason))
+        seconds: list[Any] = _each(fields.times, partial(read_time, time_format=self.time_format), refusals)
+        times = fields.times.lookup(seconds, np.nan, np.float64)
+        return Batch(ids, streams, times, fields.cells, labels, kinds, names_stream, np.ones(len(ids), bool)), refusals
+
+    def _kinds_by_shape(self, fields: Fields, has_id: Mask, has_label: Mask) -> Ints:
+        """Where the shape leaves it open, the engine tells the kind by the records before."""
+        kinds, cells = np.full(len(has_id), LABEL if self._role == "labels" else EVENT), fields.cells
+        if self._role == "both":
+            is_bare = cells.starts == cells.ends
+            # A record with a label field and nothing else is a label message even where that field is empty.
+            may_be_label = has_id & (has_label | (fields.has_label_field & is_bare))
+            kinds[may_be_label & is_bare & np.logical_not(fields.set_apart)] = LABEL
+            if (has_more := may_be_label & ~is_bare).any():
+                is_filled = cells.count(~np.isnan(cells.values)) > 0 if np.any(fields.set_apart) else False
+                kinds[has_more & np.logical_not(fields.set_apart & is_filled)] = EVENT_OR_LABEL
+        return kinds
 
 
-def _read_id(value: Label | None) -> str | int:
-    """An id or a stream that is not text."""
-    if value is None:
-        return NO_ID
-    if type(value) is bool:
+def without(batch: Batch, refusals: Refusals) -> tuple[Batch, Ints]:
+    """The rows that were not refused, and where each stood."""
+    rows = np.delete(np.arange(len(batch)), list(refusals)) if refusals else np.arange(len(batch))
+    return batch[rows] if refusals else batch, rows
+
+
+def _each(column: Coded[Any], read: Callable[[Any], T], refusals: Refusals) -> list[T | None]:
+    """Read each distinct value. One that is refused takes its rows with it."""
+    values: list[T | None] = []
+    refused = {}
+    for value in column.values:
+        try:
+            values.append(read(value))
+        except Refused as error:
+            refused[len(values)] = error.refusal
+            values.append(None)
+    for row in np.isin(column.codes, list(refused)).nonzero()[0].tolist() if refused else ():
+        refusals.setdefault(row, refused[column.codes[row]])
+    return values
+
+
+def _read_ids(ids: Sequence[Any], refusals: Refusals) -> list[str | int]:
+    kinds = set(map(type, ids))
+    if kinds <= {int}:
+        return list(ids)
+    if kinds == {str} and max(map(len, ids)) <= MAX_NAME_LENGTH:
+        return list(map(str.strip, ids))
+    column = coded(ids)
+    read: list[Any] = column.recoded(_each(column, _read_id, refusals), NO_ID).tolist()
+    return [NO_ID if id is None else id for id in read]
+
+
+def _read_id(value: Label) -> str | int:
+    if isinstance(value, str):
+        return _within_limit(value, "id").strip()
+    if isinstance(value, bool):
         return str(value).lower()
     # A producer that holds ids in a column of floats writes 17.0.
-    return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**63 else str(value)
+    return int(value) if isinstance(value, int) or (value.is_integer() and abs(value) < 2**63) else str(value)
 
 
-def _too_long(role: str) -> Refused:
-    return Refused("too_large", f"the {role} is over {MAX_NAME_LENGTH} characters")
+def _read_stream(value: Label) -> str:
+    return _within_limit(value.strip() if isinstance(value, str) else str(_read_id(value)), "stream")
+
+
+def _read_label(value: Label) -> Label | None:
+    return None if isinstance(value, str) and is_no_label(_within_limit(value, "label")) else value
+
+
+def _within_limit(text: str, role: str) -> str:
+    if len(text) > MAX_NAME_LENGTH:
+        raise Refused("too_large", f"the {role} is over {MAX_NAME_LENGTH} characters")
+    return text

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from typing import Final
 
 from driftchain.streams.event import Cell, Label
@@ -16,6 +17,7 @@ _MISSING: Final = _NO_LABEL | {
 _TRUTH: Final = {"true": True, "false": False}
 _TO_ASCII: Final = str.maketrans("−０１２３４５６７８９．，－", "-0123456789.,-")
 _CACHE_SIZE: Final = 20_000
+LONGEST_NUMBER: Final = 64  # in characters
 
 _PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
@@ -47,7 +49,7 @@ def read_number(text: str, decimal: str) -> float | None:
 
 def decimal_marks(text: str) -> str:
     """The decimal marks that make a number of this text: both for `1,234`, and none for text with no mark."""
-    if len(text) > 64 or not (parts := _DRESSED.fullmatch(text.strip().translate(_TO_ASCII))):
+    if len(text) > LONGEST_NUMBER or not (parts := _DRESSED.fullmatch(text.strip().translate(_TO_ASCII))):
         return ""
     digits = parts[4]
     if _EITHER_WAY.fullmatch(digits):
@@ -56,8 +58,9 @@ def decimal_marks(text: str) -> str:
 
 
 def read_cell(text: str, decimal: str = ".") -> Cell:
-    text = text.strip()
-    if len(text) > 64:
+    # An accent may be typed as a character of its own, which would split one category in two.
+    text = unicodedata.normalize("NFC", text.strip())
+    if len(text) > LONGEST_NUMBER:
         return text
     folded = text.casefold()
     if folded in _MISSING:
@@ -96,19 +99,15 @@ def is_no_label(text: str) -> bool:
 
 
 class TextCells(dict[str, Cell]):
-    """`read_cell` as a bounded table, so that whole rows and columns are looked up without a Python call per cell."""
+    """`read_cell` as a bounded table, since most texts come again."""
 
     def __init__(self, decimal: str) -> None:
         self.decimal = decimal
-        self.unchanged: set[str] = set()
 
     def __missing__(self, text: str) -> Cell:
         cell = read_cell(text, self.decimal)
         if len(self) >= _CACHE_SIZE:
             self.clear()
-            self.unchanged.clear()
-        if len(text) <= 64:
+        if len(text) <= LONGEST_NUMBER:
             self[text] = cell
-            if cell == text:
-                self.unchanged.add(text)
         return cell

@@ -1,212 +1,236 @@
-"""Records in: JSON bytes to events."""
+"""Records in: JSON bytes to a batch."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
-from operator import itemgetter
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
+import numpy as np
 from msgspec import UNSET
-from msgspec.structs import astuple
 
-from driftchain.streams.decode.assembly import Assembler
+from driftchain.streams.batch import Batch, Ints, cells_of, coded, concatenated
+from driftchain.streams.decode.assembly import Assembler, Fields, Refusals, without
 from driftchain.streams.decode.cells import TextCells, read_category
-from driftchain.streams.decode.documents import Fields, flatten, parse_json
-from driftchain.streams.decode.envelopes import decode_envelopes, decode_flat, familiar_envelopes, familiar_rows
-from driftchain.streams.decode.field_map import Layout, check_names, fold_name
+from driftchain.streams.decode.documents import flatten, parse_json
+from driftchain.streams.decode.field_map import FieldMap, check_names, fold_name
 from driftchain.streams.decode.refusals import MAX_ELEMENTS, MAX_NAME_LENGTH, MAX_RECORD_BYTES, Refused, excerpt
+from driftchain.streams.decode.shapes import (
+    Envelope,
+    Familiar,
+    FamiliarEnvelopes,
+    FamiliarRows,
+    decode_envelopes,
+    decode_flat,
+)
 from driftchain.streams.decode.topics import KEY, ROLES, TopicConfig, is_key
-from driftchain.streams.event import EVENT, NO_ID, Cell, Event, Refusal
+from driftchain.streams.event import EVENT, Cell, Refusal
 
 _CACHED_NAMES: Final = 50_000
 _LONGEST_PAUSE: Final = 65_536
+# A familiar parser fills in every name that it knows, so it may know only this many for each that a record has.
+_SPARSEST: Final = 4
 
-_ReadOne = Callable[[Any, bytes | None], Event]
+# One event or label message: a familiar struct, an Envelope, a dict of dotted names, or why it was refused.
+Parsed = Any
+
+
+class Decoded(NamedTuple):
+    """A missing id stays `NO_ID` and a missing time NaN."""
+
+    batch: Batch
+    rows: Ints  # where each of the batch's stood among the parsed
+    refusals: Refusals
+
+
+class _Picked(NamedTuple):
+    """What the field map made of one unfamiliar record."""
+
+    id: Any
+    stream: Any
+    time: Any
+    label: Any
+    features: dict[str, Cell]
+    set_apart: bool
+    has_label_field: bool
+    field_map: FieldMap | None
 
 
 class Decoder:
     """Reads one topic's records. It keeps only caches, so no value depends on earlier records."""
 
-    def __init__(self, topic: str, config: TopicConfig, *, all_layouts: bool = False) -> None:
-        """`all_layouts` gives up the fast path, so that `layouts` shows how every record was mapped."""
-        self._topic = topic
-        self._config = config
-        self._assemble = Assembler(topic, config).event
+    def __init__(self, topic: str, config: TopicConfig, *, all_maps: bool = False) -> None:
+        """`all_maps` gives up the fast paths, so that `field_maps` shows how every record was read."""
+        self._config, self._all_maps = config, all_maps
+        self._assembler = Assembler(topic, config)
         self._texts = TextCells(config.decimal or ".")
-        self.layouts: dict[tuple[str, ...], Layout] = {}
-        self._cached_names = 0
-        self._checked_names: set[str] = set()
-        self._decode_familiar: Callable[[bytes], Any] | None = None
-        self._read_familiar: _ReadOne = self._read_clean_envelope
-        self._unfamiliar = 0
+        self.field_maps: dict[tuple[str, ...], FieldMap] = {}
+        self._cached_names = self._unfamiliar = 0
+        self._familiar: Familiar | None = None
         self._single = {fold_name(config.path(role)) for role in ROLES} - {""}
         self._id_key, self._stream_key = (path if is_key(path) else None for path in (config.id, config.stream))
         mapped = config.model_dump(exclude_defaults=True).keys() & {*ROLES, "features", "use", "ignore", "categories"}
-        self._takes_envelopes = not (mapped or all_layouts or config.role == "labels")
+        self._takes_envelopes = not (mapped or all_maps or config.role == "labels")
 
-    def decode(
-        self, value: bytes | None, key: bytes | None, partition: int, offset: int, timestamp_ms: int
-    ) -> Event | Refusal | list[Event | Refusal]:
+    def parse(self, value: bytes | None) -> Parsed | list[Parsed]:
         """A list exactly when the record is a JSON array. Never raises."""
-        read = self.read(value, key)
-        if type(read) is Event:
-            if read.id == NO_ID:
-                read.id = f"{self._topic}:{partition}:{offset}"
-            if read.time is None:
-                read.time, read.states_time = _record_time(timestamp_ms), False
-        elif type(read) is list:
-            for element, event in enumerate(read):
-                if type(event) is Event:
-                    if event.id == NO_ID:
-                        event.id = f"{self._topic}:{partition}:{offset}:{element}"
-                    if event.time is None:
-                        event.time, event.states_time = _record_time(timestamp_ms), False
-        return read
-
-    def read(self, value: bytes | None, key: bytes | None = None) -> Event | Refusal | list[Event | Refusal]:
-        """As `decode`, but a missing id stays `NO_ID` and a missing time None."""
         if value is None:
             return Refusal("empty", "the record is a tombstone: it has no value")
         if len(value) > MAX_RECORD_BYTES:
             return Refusal("too_large", f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes")
-        read_one = self._read_familiar
         try:
-            parsed = self._decode_familiar(value) if self._decode_familiar else None
+            # The test of length keeps a batch of short records from taking the memory of as many wide ones.
+            familiar = self._familiar
+            parsed = (
+                familiar.parse(value)
+                if familiar and len(value) > len(familiar.names)
+                else self._parse_unfamiliar(value)
+            )
         except ValueError:
-            parsed = None
-        if parsed is None:
-            try:
-                parsed, read_one = self._parse(value)
-            except Refused as refused:
-                return refused.refusal
-        if type(parsed) is not list:
-            try:
-                return read_one(parsed, key)
-            except Refused as refused:
-                return refused.refusal
-        if len(parsed) > MAX_ELEMENTS:
+            parsed = self._parse_unfamiliar(value)
+        if type(parsed) is list and len(parsed) > MAX_ELEMENTS:
             return Refusal("too_large", f"the array has {len(parsed):,} elements; the limit is {MAX_ELEMENTS:,}")
-        elements: list[Event | Refusal] = []
-        for element in parsed:
-            try:
-                elements.append(read_one(element, key))
-            except Refused as refused:
-                elements.append(refused.refusal)
-        return elements
+        return parsed
 
-    def _parse(self, value: bytes) -> tuple[Any, _ReadOne]:
-        """The parsed record, and the method that reads it or its elements."""
+    def decode(self, parsed: Sequence[Parsed], keys: Sequence[bytes | None]) -> Decoded:
+        """`parsed` is all that `parse` has given since the last call, with arrays spread out. Never raises."""
+        shape = self._familiar and self._familiar.shape
+        is_familiar = np.array([type(each) is shape for each in parsed], bool)
+        if self._familiar and is_familiar.all():
+            return self._assembled(self._familiar.fields(parsed), np.arange(len(parsed)))
+        parts = []
+        if self._familiar and len(rows := is_familiar.nonzero()[0]):
+            parts.append(self._assembled(self._familiar.fields([parsed[row] for row in rows.tolist()]), rows))
+        parts.append(self._decode_unfamiliar(parsed, keys, (~is_familiar).nonzero()[0].tolist()))
+        return merged(parts)
+
+    def _parse_unfamiliar(self, value: bytes) -> Parsed | list[Parsed]:
+        with suppress(ValueError):
+            return (decode_envelopes if self._takes_envelopes and b'"features"' in value else decode_flat)(value)
         try:
-            if self._takes_envelopes and value.find(b'"features"') >= 0:
-                return decode_envelopes(value), self._read_envelope
-            return decode_flat(value), self._read_flat
-        except ValueError:
-            return parse_json(value), self._read_document
+            document = parse_json(value)
+        except Refused as refused:
+            return refused.refusal
+        return list(map(self._flattened, document)) if type(document) is list else self._flattened(document)
 
-    def _read_clean_envelope(self, record: Any, key: bytes | None) -> Event:
-        features, label = record.features, record.label
-        return self._assemble(
-            record.id,
-            record.stream,
-            record.time,
-            None if label is UNSET else label,
-            features or {},
-            features is not None,
-            label is not UNSET,
-        )
+    def _flattened(self, document: object) -> Parsed:
+        try:
+            return flatten(document, self._single)
+        except Refused as refused:
+            return refused.refusal
 
-    def _read_envelope(self, record: Any, key: bytes | None) -> Event:
-        if features := record.features:
-            if not self._checked_names.issuperset(features):
-                check_names(list(features))
-                if len(self._checked_names) > _CACHED_NAMES:
-                    self._checked_names.clear()
-                self._checked_names.update(features)
-            self._clean(features)
-            if self._is_time_to_learn():
-                self._decode_familiar = familiar_envelopes(self._checked_names, self._texts.unchanged)
-                self._read_familiar = self._read_clean_envelope
-        return self._read_clean_envelope(record, key)
+    def _assembled(self, fields: Fields, rows: Ints, field_maps: Sequence[FieldMap | None] = ()) -> Decoded:
+        cells = fields.cells.with_texts_read(self._texts.__getitem__)
+        batch, refusals = self._assembler.assemble(fields._replace(cells=cells))
+        for row, field_map in enumerate(field_maps):
+            for role in field_map.absent if field_map else ():
+                if role == "id" or (role != "label" and batch.kinds[row] == EVENT):
+                    reason = f"the record has no field {excerpt(self._config.path(role))}, which is set as its {role}"
+                    refusals.setdefault(row, Refusal("missing_field", reason))
+        batch, kept = without(batch, refusals)
+        return Decoded(batch, rows[kept], {int(rows[row]): refusal for row, refusal in refusals.items()})
 
-    def _read_flat(self, fields: Any, key: bytes | None) -> Event:
-        layout = self._layout(fields)
-        event = self._read_fields(layout, fields, key)
-        if event.features and self._is_time_to_learn() and layout.is_plain and not (self._id_key or self._stream_key):
-            with suppress(ValueError):  # msgspec takes no field name with a quote or backslash in it
-                self._decode_familiar = familiar_rows(layout.features, layout.dropped, self._texts.unchanged)
-                self._read_familiar = self._row_reader(layout)
-        return event
+    def _decode_unfamiliar(self, parsed: Sequence[Parsed], keys: Sequence[bytes | None], rows: list[int]) -> Decoded:
+        picked: dict[int, _Picked] = {}
+        refusals: Refusals = {}
+        for row in rows:
+            try:
+                if type(each := parsed[row]) is Refusal:
+                    refusals[row] = each
+                else:
+                    picked[row] = _open(each) if type(each) is Envelope else self._pick(each, keys[row])
+            except Refused as refused:
+                refusals[row] = refused.refusal
+        columns: Any = list(zip(*picked.values(), strict=True)) or [()] * len(_Picked._fields)
+        ids, streams, times, labels, features, set_apart, has_label_field, field_maps = columns
+        flags = np.array(set_apart, bool), np.array(has_label_field, bool)
+        fields = Fields(ids, coded(streams), coded(times), coded(labels), cells_of(features), *flags)
+        self._learn(fields, field_maps)
+        decoded = self._assembled(fields, np.array(list(picked), np.int64), field_maps)
+        return decoded._replace(refusals=decoded.refusals | refusals)
 
-    def _is_time_to_learn(self) -> bool:
-        """Building a parser for what has been seen takes as long as reading many records, so it is done ever less."""
-        self._unfamiliar += 1
-        return self._unfamiliar.bit_count() == 1 or self._unfamiliar % _LONGEST_PAUSE == 0
+    def _learn(self, fields: Fields, field_maps: Sequence[FieldMap | None]) -> None:
+        """Building a familiar parser takes as long as reading many records, so it is done ever less often."""
+        cells, before = fields.cells, self._unfamiliar
+        self._unfamiliar += int(np.count_nonzero(cells.ends > cells.starts))
+        is_due = self._unfamiliar.bit_length() > before.bit_length()
+        if self._all_maps or not (is_due or self._unfamiliar // _LONGEST_PAUSE > before // _LONGEST_PAUSE):
+            return
+        lengths, known = cells.ends - cells.starts, self._familiar
+        with_text = {cells.names[field] for field in np.unique(cells.fields[cells.is_text]).tolist()}
+        with_text |= known.with_text if known else set()
+        with suppress(ValueError, Refused):
+            if (widest := field_maps[lengths.argmax()]) is None:
+                names = list(
+                    dict.fromkeys([*(known.names if isinstance(known, FamiliarEnvelopes) else ()), *cells.names])
+                )
+                check_names(names)
+                if len(names) <= _SPARSEST * lengths[lengths > 0].mean():
+                    self._familiar = FamiliarEnvelopes(names, with_text.intersection(names))
+            elif widest.is_plain and not (self._id_key or self._stream_key):
+                if isinstance(known, FamiliarRows):
+                    both = self._field_map(tuple(dict.fromkeys([*known.field_map.names, *widest.names])))
+                    widest = both if both.is_plain and len(both.features) <= _SPARSEST * lengths.max() else widest
+                self._familiar = FamiliarRows(widest, with_text.intersection(widest.features))
 
-    def _row_reader(self, layout: Layout) -> _ReadOne:
-        names, fields, assemble = list(layout.features), [*layout.features, *layout.dropped], self._assemble
-        roles = itemgetter(*(fields.index(name) if name else -1 for name in layout.roles.values()))
-
-        def read_row(row: Any, key: bytes | None) -> Event:
-            values = astuple(row)
-            id, stream, time, label = roles((*values, None))
-            return assemble(id, stream, time, label, dict(zip(names, values)), False, False)  # noqa: B905
-
-        return read_row
-
-    def _read_document(self, document: Any, key: bytes | None) -> Event:
-        fields = flatten(document, self._single)
-        return self._read_fields(self._layout(fields), fields, key)
-
-    def _read_fields(self, layout: Layout, fields: Any, key: bytes | None) -> Event:
-        id, stream, time, label = map(fields.get, layout.roles.values())
+    def _pick(self, fields: dict[str, Any], key: bytes | None) -> _Picked:
+        field_map = self._field_map(tuple(fields))
+        id, stream, time, label = map(fields.get, field_map.roles.values())  # type: ignore[arg-type]
         if self._id_key:
             id = _read_key(key, self._id_key)
         if self._stream_key:
             stream = _read_key(key, self._stream_key)
 
-        set_apart = layout.has_features_object
+        set_apart = field_map.has_features_object
         if set_apart:
-            features = dict(zip(layout.features.values(), map(fields.get, layout.features), strict=True))
-        elif layout.holder is None:
+            features = dict(zip(field_map.features.values(), map(fields.get, field_map.features), strict=True))
+        elif field_map.holder is None:
             features = fields
-            for name in layout.dropped:
+            for name in field_map.dropped:
                 del features[name]
-        elif fields[layout.holder] in (None, ""):
+        elif fields[field_map.holder] in (None, ""):
             # An empty object, which `flatten` leaves as "", makes an event. Serializers write null in a label message.
-            features, set_apart = {}, fields[layout.holder] is not None
+            features, set_apart = {}, fields[field_map.holder] is not None
         else:
-            raise Refused("bad_field", f"{excerpt(layout.holder)} must be an object")
-        if features:
-            for name in layout.categories:
-                features[name] = read_category(features[name])
-            self._clean(features)
+            raise Refused("bad_field", f"{excerpt(field_map.holder)} must be an object")
+        for name in field_map.categories if features else ():
+            features[name] = read_category(features[name])
+        return _Picked(id, stream, time, label, features, set_apart, field_map.roles["label"] is not None, field_map)
 
-        event = self._assemble(id, stream, time, label, features, set_apart, layout.roles["label"] is not None)
-        for role in layout.absent:
-            if role == "id" or (role != "label" and event.kind == EVENT):
-                path = excerpt(self._config.path(role))
-                raise Refused("missing_field", f"the record has no field {path}, which is set as its {role}")
-        return event
-
-    def _clean(self, features: dict[str, Cell]) -> None:
-        texts, unchanged = self._texts, self._texts.unchanged
-        for cell in features.values():
-            if type(cell) is str and cell not in unchanged:
-                features.update({name: texts[text] for name, text in features.items() if type(text) is str})
-                return
-
-    def _layout(self, fields: Fields) -> Layout:
-        layout = self.layouts.get(names := tuple(fields))
-        if layout is None:
+    def _field_map(self, names: tuple[str, ...]) -> FieldMap:
+        field_map = self.field_maps.get(names)
+        if field_map is None:
             self._cached_names += len(names)
             if self._cached_names > _CACHED_NAMES:
-                self.layouts, self._cached_names = {}, len(names)
-            layout = self.layouts[names] = Layout(names, self._config)
-        return layout
+                self.field_maps, self._cached_names = {}, len(names)
+            field_map = self.field_maps[names] = FieldMap(names, self._config)
+        return field_map
 
 
-def _record_time(timestamp_ms: int) -> float | None:
-    # Kafka gives -1 for no timestamp, and passes on whatever else a producer sets.
-    return timestamp_ms / 1000 if 0 <= timestamp_ms < 2.5e14 else None
+def merged(parts: Sequence[Decoded]) -> Decoded:
+    """Parts of one list of parsed records, put back in its order."""
+    if len(parts) == 1:
+        return parts[0]
+    rows = np.concatenate([np.zeros(0, np.int64), *(part.rows for part in parts)])
+    order = rows.argsort()
+    refusals = {row: refusal for part in parts for row, refusal in part.refusals.items()}
+    return Decoded(concatenated([part.batch for part in parts])[order], rows[order], refusals)
+
+
+def spread_out(parsed: list[Parsed | list[Parsed]]) -> tuple[list[Parsed], Ints]:
+    """With each array's elements in its place; and for each of them all, its record."""
+    if list not in set(map(type, parsed)):
+        return parsed, np.arange(len(parsed))
+    lists = [each if type(each) is list else [each] for each in parsed]
+    return [each for part in lists for each in part], np.repeat(np.arange(len(lists)), list(map(len, lists)))
+
+
+def _open(envelope: Envelope) -> _Picked:
+    features, has_label = envelope.features, envelope.label is not UNSET
+    if features:
+        check_names(list(features))
+    label = envelope.label if has_label else None
+    return _Picked(
+        envelope.id, envelope.stream, envelope.time, label, features or {}, features is not None, has_label, None
+    )
 
 
 def _read_key(key: bytes | None, path: str) -> Any:

@@ -3,10 +3,11 @@
 import json
 import math
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any, Final
 
 import msgspec
+import numpy as np
 
 from driftchain.streams.decode.field_map import fold_name
 from driftchain.streams.decode.refusals import MAX_DEPTH, Refused, excerpt
@@ -24,6 +25,7 @@ _SIGNATURES: Final = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
 }
+_PLAIN: Final = frozenset((float, int, str, bool, type(None)))
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _decode = msgspec.json.Decoder().decode
 
@@ -51,36 +53,37 @@ def parse_json(value: bytes) -> Any:
 
 
 def flatten(document: object, single: Container[str] = ()) -> Fields:
-    """Nested objects and lists as dotted names. The folded names in `single` must hold one value."""
+    """A JSON object by dotted names. The folded names in `single` must hold one value."""
     if not isinstance(document, dict):
         kind = "an array" if isinstance(document, list) else "text" if isinstance(document, str) else "a single value"
         raise Refused("bad_json", f"expected a JSON object, and found {kind}")
-    fields: Fields = {}
-    _flatten_into(fields, "", document, single, 1)
+    fields = dotted(document, single)
+    for name, value in fields.items():
+        if type(value) is float and not math.isfinite(value):
+            fields[name] = None
+        elif type(value) is int and not -(2**63) <= value < 2**63:
+            # The journal holds 64 bits. As text, a longer id stays exact and a longer amount is still read.
+            fields[name] = str(value)
     return fields
 
 
-def _flatten_into(fields: Fields, prefix: str, members: dict[str, Any], single: Container[str], depth: int) -> None:
+def dotted(members: Mapping[Any, Any], single: Container[str] = (), prefix: str = "", depth: int = 1) -> dict[str, Any]:
+    """The values inside nested containers, by their dotted names. An empty container is the value ""."""
     if depth > MAX_DEPTH:
         raise _too_deep()
+    fields = {}
     for key, value in members.items():
-        name, kind = prefix + key, type(value)
-        if kind is float:
-            fields[name] = value if math.isfinite(value) else None
-        elif kind is str:
-            fields[name] = value
-        elif kind is int:
-            # The journal holds 64 bits. As text, a longer id stays exact and a longer amount is still read.
-            fields[name] = value if -(2**63) <= value < 2**63 else str(value)
-        elif kind is not dict and kind is not list:
+        name = f"{prefix}{key}"
+        if type(value) in _PLAIN or not isinstance(value, Mapping | list | tuple | np.ndarray):
             fields[name] = value
         elif fold_name(name) in single:
             raise Refused("bad_field", f"{excerpt(name)} must be one value; map a dotted path to the value inside it")
-        elif value:
-            inner = value if kind is dict else dict(zip(map(str, range(len(value))), value, strict=True))
-            _flatten_into(fields, f"{name}.", inner, single, depth + 1)
+        elif len(value):
+            inner = value if isinstance(value, Mapping) else dict(enumerate(value))
+            fields.update(dotted(inner, single, f"{name}.", depth + 1))
         else:
             fields[name] = ""
+    return fields
 
 
 def _too_deep() -> Refused:

@@ -28,8 +28,8 @@ def check_names(names: Sequence[str]) -> None:
         raise Refused("too_large", f"the field name {excerpt(longest)} is over {MAX_NAME_LENGTH} characters")
 
 
-class Layout:
-    """The field map applied to one list of dotted names. Records with the same names share a layout."""
+class FieldMap:
+    """A topic's settings applied to one list of dotted names. Records with the same names share one."""
 
     def __init__(self, names: Sequence[str], config: TopicConfig) -> None:
         check_names(names)
@@ -63,8 +63,10 @@ class Layout:
                 if _listed(config.categories, source, name):
                     self.categories.append(name)
         self.dropped = [name for name in names if name not in self.features]
-        # Each feature is taken as it stands, under its own name.
-        self.is_plain = is_flat and not (self.categories or self.absent)
+        self.required = [name for role, name in self.roles.items() if name and getattr(config, role)]
+        # Each feature stands under its own name, and a record with fewer of these fields would be mapped the same way.
+        has_rivals = any(folded.count(fold_name(name)) > 1 for name in self.roles.values() if name)
+        self.is_plain = is_flat and not (self.absent or self.holder or has_rivals)
 
     @property
     def listing(self) -> str:
@@ -73,9 +75,9 @@ class Layout:
         return "the columns are " + ", ".join(quoted if len(quoted) <= 12 else [*quoted[:8], "…", *quoted[-3:]])
 
 
-def unmatched_patterns(config: TopicConfig, layouts: Sequence[Layout]) -> list[tuple[str, str]]:
+def unmatched_patterns(config: TopicConfig, field_maps: Sequence[FieldMap]) -> list[tuple[str, str]]:
     """`(setting, pattern)` for each pattern that names no field: most likely a typing error."""
-    names = {name for layout in layouts for name in (*layout.names, *layout.inside.values())}
+    names = {name for field_map in field_maps for name in (*field_map.names, *field_map.inside.values())}
     return [
         (setting, pattern)
         for setting in ("use", "ignore", "categories")

@@ -16,7 +16,7 @@ Code = Literal[
 
 
 class Refused(Exception):
-    """Carries a refusal out of the code that reads one record. It never leaves `streams`."""
+    """Carries a refusal out of the code that reads one record."""
 
     def __init__(self, code: Code, reason: str) -> None:
         super().__init__(reason)

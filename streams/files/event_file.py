@@ -1,5 +1,6 @@
-"""Events from a CSV or JSON Lines file, plain or gzipped, or from standard input, in bounded memory."""
+"""Batches from a CSV or JSON Lines file, plain or gzipped, or from standard input, in bounded memory."""
 
+import codecs
 import gzip
 import io
 import os
@@ -9,30 +10,33 @@ import unicodedata
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Final
 
-from driftchain.streams.decode.decoder import Decoder
+import numpy as np
+
+from driftchain.streams.batch import Batch, Ints
+from driftchain.streams.decode.decoder import Decoded, Decoder, spread_out
 from driftchain.streams.decode.documents import binary_format
-from driftchain.streams.decode.field_map import Layout
-from driftchain.streams.decode.kinds import Settler
+from driftchain.streams.decode.field_map import FieldMap
 from driftchain.streams.decode.refusals import MAX_RECORD_BYTES, Refused
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import NO_ID, Event, Refusal
-from driftchain.streams.files.tables import Table
+from driftchain.streams.event import NO_ID, Refusal
 
 DEFAULT_STREAM: Final = "default"
+_READ_BYTES: Final = 1 << 20
 _GIVE_UP_AFTER: Final = 1000  # refusals before the first event
+_MOST_BLANK_LINES: Final = 10  # that are kept above a header
 _SPREAD_OUT = re.compile(r"[\[{\s]+|\[\s*\{.*,|\{.*\},")
 
-Rows = Iterator[tuple[int, Event | Refusal]]
+Pieces = Iterator[tuple[Decoded, Ints]]  # with each parsed row's line
+Texts = Iterator[tuple[int, str]]  # whole lines, and the number of the first
 
 
 class EventFile:
-    """Iterate over it for the events. A bad row goes to `on_refusal` with its line, or else raises UserError."""
+    """Iterate over it for the batches. A bad row goes to `on_refusal` with its line, or else raises UserError."""
 
     def __init__(
         self,
@@ -48,18 +52,18 @@ class EventFile:
         self.name = "standard input" if str(path) == "-" else str(path)
         self.config = config or TopicConfig.model_validate({})
         self.is_table = False
-        self.all_layouts = False  # as for Decoder
+        self.all_maps = False  # as for Decoder
         self._stream = stream
         self._encoding = encoding
         self._delimiter = delimiter
         self._on_refusal = on_refusal
-        self._layouts: Callable[[], list[Layout]] = list
+        self._field_maps: Callable[[], list[FieldMap]] = list
         self._raw: io.BufferedReader | None = None
 
     @property
-    def layouts(self) -> list[Layout]:
+    def field_maps(self) -> list[FieldMap]:
         """How the names met so far were mapped."""
-        return self._layouts()
+        return self._field_maps()
 
     @property
     def fraction_read(self) -> float | None:
@@ -68,10 +72,10 @@ class EventFile:
             return None
         return self._raw.tell() / max(1, os.fstat(self._raw.fileno()).st_size)
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Iterator[Batch]:
         try:
             with ExitStack() as stack:
-                yield from self._number(self._rows(self._lines(self._open(stack))))
+                yield from self._numbered(self._pieces(self._texts(stack)))
         except Refused as refused:
             raise UserError(f"{self.name}: {refused}") from None
         except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -81,7 +85,7 @@ class EventFile:
         except UnicodeError:
             raise UserError(f"{self.name}: {self._wrong_encoding()}") from None
 
-    def _open(self, stack: ExitStack) -> io.TextIOWrapper:
+    def _texts(self, stack: ExitStack) -> Texts:
         source = sys.stdin.fileno() if str(self.path) == "-" else self.path
         self._raw = open(source, "rb", closefd=source is self.path)  # noqa: SIM115
         stack.enter_context(self._raw)
@@ -89,75 +93,84 @@ class EventFile:
         if (name := binary_format(start := data.peek(8))) and not start.startswith(b"\x00"):
             raise Refused("binary", f"this is {name}; save it as CSV or JSON Lines")
         try:
-            # Bad bytes are kept, so that they cost a JSON Lines file only their own line.
-            return stack.enter_context(io.TextIOWrapper(data, self._encoding, "surrogateescape", newline=""))
+            "".encode(self._encoding)  # which also turns down codecs that are not for text
         except LookupError:
             raise UserError(f"{self._encoding!r} is not the name of a text encoding") from None
+        # Bad bytes are kept, so that they cost a JSON Lines file only their own line.
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self._encoding)("surrogateescape"), True)
+        # A pipe's lines are passed on as they come.
+        read, line, rest, chunk = data.read if self._raw.seekable() else data.read1, 1, "", b"?"
+        while chunk:
+            rest += decoder.decode(chunk := read(_READ_BYTES), final=not chunk)
+            if len(rest) > MAX_RECORD_BYTES and rest.find("\n", 0, MAX_RECORD_BYTES) < 0:
+                raise Refused("too_large", f"line {line} is over {MAX_RECORD_BYTES:,} bytes; put one event on a line")
+            text, end, rest = rest.rpartition("\n") if chunk else (rest, "\n" if rest else "", "")
+            if end:
+                yield line, f"{text}\n".removeprefix("\ufeff").replace("\n\ufeff", "\n")
+                line += text.count("\n") + 1
 
-    def _lines(self, text: io.TextIOWrapper) -> Iterator[tuple[int, str]]:
-        for number, line in enumerate(iter(partial(text.readline, MAX_RECORD_BYTES + 1), ""), 1):
-            if len(line) > MAX_RECORD_BYTES:
-                raise Refused("too_large", f"line {number} is over {MAX_RECORD_BYTES:,} bytes; put one event on a line")
-            yield number, line.removeprefix("\ufeff")
-
-    def _rows(self, lines: Iterator[tuple[int, str]]) -> Rows:
-        number, first = next(((number, line) for number, line in lines if line.strip()), (0, ""))
-        if not first:
+    def _pieces(self, texts: Texts) -> Pieces:
+        line, text = next(((line, text) for line, text in texts if not text.isspace()), (0, ""))
+        if not text:
             raise Refused("empty", "there is nothing in it")
+        start = text.rfind("\n", 0, len(text) - len(text.lstrip())) + 1
+        line, text = line + text.count("\n", 0, start), text[start:]
+        first, texts = text.partition("\n")[0], chain([(line, text)], texts)
         if "\x00" in first:
             raise Refused("binary", self._wrong_encoding())
         if re.match(r"\s*(\{|\[\s*(\{|\]|$))", first) or {".jsonl", ".ndjson"} & set(self.path.suffixes):
             if _SPREAD_OUT.fullmatch(first.strip()):
                 raise Refused("bad_json", "this JSON is not one record a line; `jq -c .` or `jq -c '.[]'` makes it so")
-            return self._json_rows(chain([(number, first)], lines))
+            return self._json_pieces(texts)
+        from driftchain.streams.files.tables import Table  # Arrow takes a while to import
+
         # Blank lines stand in for those passed over, so that line numbers stay true.
-        blanks = ("\n" for _ in range(min(number - 1, 10)))
-        texts = chain(blanks, map(self._check_text, chain([(number, first)], lines)))
-        table = Table(texts, self._stream, self.config, self._delimiter)
-        self.is_table, self._layouts = True, lambda: [table.layout]
+        blanks = "\n" * min(line - 1, _MOST_BLANK_LINES)
+        table = Table(chain([blanks], map(self._checked, texts)), self._stream, self.config, self._delimiter)
+        self.is_table, self._field_maps = True, lambda: [table.field_map]
         return iter(table)
 
-    def _check_text(self, numbered: tuple[int, str]) -> str:
-        number, line = numbered
-        if line.isascii():
-            return line
-        if re.search("[\udc80-\udcff]", line):
-            raise Refused("bad_row", f"line {number}: {self._wrong_encoding()}")
+    def _checked(self, numbered: tuple[int, str]) -> str:
+        line, text = numbered
+        if text.isascii():
+            return text
+        if bad := re.search("[\udc80-\udcff]", text):
+            line += text.count("\n", 0, bad.start())
+            raise Refused("bad_row", f"line {line}: {self._wrong_encoding()}")
         # An accent may be typed as a character of its own, which would split one stream or class in two.
-        return unicodedata.normalize("NFC", line)
+        return unicodedata.normalize("NFC", text)
 
     def _wrong_encoding(self) -> str:
         return (
             f"the text is not {self._encoding}; save it as UTF-8, or pass --encoding (Windows uses cp1252 and utf-16)"
         )
 
-    def _json_rows(self, lines: Iterator[tuple[int, str]]) -> Rows:
-        decoder = Decoder(self._stream, self.config, all_layouts=self.all_layouts)
-        self._layouts = lambda: list(decoder.layouts.values())
-        for number, line in lines:
-            read = [] if line.isspace() else decoder.read(line.encode(errors="surrogateescape"))
-            for event in read if isinstance(read, list) else (read,):
-                yield number, event
+    def _json_pieces(self, texts: Texts) -> Pieces:
+        decoder = Decoder(self._stream, self.config, all_maps=self.all_maps)
+        self._field_maps = lambda: list(decoder.field_maps.values())
+        for line, text in texts:
+            values = text.encode(errors="surrogateescape").split(b"\n")
+            parsed, origins = spread_out([decoder.parse(value) if value.strip() else [] for value in values])
+            yield decoder.decode(parsed, [None] * len(parsed)), line + origins
 
-    def _number(self, rows: Rows) -> Iterator[Event]:
-        first_fault, any_event, settler = None, False, Settler()
-        for row, (line, event) in enumerate(rows):
-            if type(event) is Event:
-                any_event = True
-                # The engine would settle its kind, but a delayed label leaves its record before that.
-                if (unclear := settler.settle(event)) and self._on_refusal:
-                    self._on_refusal(line, unclear)
-                if event.id == NO_ID:
-                    event.id = row
-                yield event
-            elif type(event) is Refusal:
-                fault = Refused("bad_row", f"line {line}: {event.reason}")
-                # Skipping the dates that read both ways would drop the first twelve days of each month.
-                if self._on_refusal is None or event.code == "ambiguous_time":
-                    raise fault
+    def _numbered(self, pieces: Pieces) -> Iterator[Batch]:
+        first_fault, any_event, rows_before = None, False, 0
+        for (batch, rows, refusals), lines in pieces:
+            for row, refusal in sorted(refusals.items()):
+                fault = Refused("bad_row", f"line {lines[row]}: {refusal.reason}")
                 first_fault = first_fault or fault
-                if not any_event and row == _GIVE_UP_AFTER:
-                    break
-                self._on_refusal(line, event)
+                # Skipping the dates that read both ways would drop the first twelve days of each month.
+                if self._on_refusal is None or refusal.code == "ambiguous_time":
+                    raise fault
+                if rows_before + row == _GIVE_UP_AFTER and not (any_event or np.any(rows < row)):
+                    raise first_fault
+                self._on_refusal(int(lines[row]), refusal)
+            if NO_ID in batch.ids:
+                numbers = (rows_before + rows).tolist()
+                batch.ids = [number if id == NO_ID else id for id, number in zip(batch.ids, numbers, strict=True)]
+            rows_before += len(lines)
+            if len(batch):
+                any_event = True
+                yield batch
         if not any_event:
             raise first_fault or Refused("empty", "it has no rows")

@@ -62,7 +62,7 @@ def sniff_delimiter(header: str) -> str:
         return ","
 
 
-def column_names(header: Sequence[str], rows: Sequence[Sequence[str]], config: TopicConfig) -> list[str]:
+def column_names(header: Sequence[str], first_column: Sequence[str], config: TopicConfig) -> list[str]:
     """The trimmed names, with "" for a column that only numbers the rows or has no name."""
     names = [" ".join(name.replace("\ufeff", "").split()) for name in header]
     names[0] = re.sub(r"^#\s*(?=\w)", "", names[0]) if fold_name(names[0].lstrip("# ")) in ROLES else names[0]
@@ -71,7 +71,7 @@ def column_names(header: Sequence[str], rows: Sequence[Sequence[str]], config: T
     is_mapped = wanted.intersection(map(fold_name, names))
     if not is_mapped and any(re.fullmatch(r"-?\d+[.,]\d+|\d{4}-\d\d-\d\dT.*", name) for name in names):
         raise Refused("bad_row", "the first row holds values; add a header that names the columns")
-    if _counts_rows(names[0], [row[0].strip() for row in rows]) and fold_name(names[0]) not in wanted:
+    if _counts_rows(names[0], [cell.strip() for cell in first_column]) and fold_name(names[0]) not in wanted:
         names[0] = ""
     for name, count in Counter(fold_name(name) if fold_name(name) in wanted else name for name in names).items():
         if name and count > 1:
@@ -88,10 +88,11 @@ def holds_units(first: Sequence[str], others: Sequence[Sequence[str]]) -> bool:
     return any(float in kinds and str not in kinds for kinds in below)
 
 
-def holds_totals(last: Sequence[str], others: Sequence[Sequence[str]]) -> bool:
-    place, word = next(((place, cell) for place, cell in enumerate(last) if cell.strip()), (0, ""))
+def totals_place(row: Sequence[str]) -> int | None:
+    """Of the row's first filled cell, if that is a word for totals."""
+    place, word = next(((place, cell) for place, cell in enumerate(row) if cell.strip()), (0, ""))
     is_total = word.strip(" :").casefold() in ("total", "totals", "grand total", "sum", "summe", "gesamt")
-    return is_total and all(row[place] != word for row in others)
+    return place if is_total else None
 
 
 def _counts_rows(name: str, cells: list[str]) -> bool:

@@ -1,164 +1,171 @@
-"""CSV rows to events, a block at a time, so that each column is converted by one call."""
+"""CSV to batches: which rows hold events, and what each column's text stands for."""
 
-import csv
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, repeat
-from operator import attrgetter
+import math
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from typing import Any, Final
 
-import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from driftchain.streams.decode.assembly import Assembler
-from driftchain.streams.decode.cells import TextCells, decimal_marks, read_category, read_label
-from driftchain.streams.decode.field_map import Layout
+from driftchain.streams.batch import Coded, Floats, Ints, cells_of_table
+from driftchain.streams.decode.assembly import Assembler, Fields, without
+from driftchain.streams.decode.cells import LONGEST_NUMBER, TextCells, decimal_marks, read_category, read_label
+from driftchain.streams.decode.decoder import Decoded
+from driftchain.streams.decode.field_map import FieldMap
 from driftchain.streams.decode.refusals import Refused, excerpt
 from driftchain.streams.decode.times import infer_time_format, is_ambiguous_date
 from driftchain.streams.decode.topics import ROLES, TopicConfig, is_key
-from driftchain.streams.event import Cell, Event, Refusal
+from driftchain.streams.event import Refusal
+from driftchain.streams.files.csv_rows import CsvParser, Rows, to_arrow, to_numpy
 from driftchain.streams.files.table_header import (
     HEAD_LINES,
     column_names,
     find_header,
-    holds_totals,
     holds_units,
     sniff_delimiter,
+    totals_place,
 )
 
-_BLOCK_CELLS: Final = 32_768
-_BLOCK_ROWS: Final = 2048
-_DATE_LOOK_AHEAD: Final = 32  # blocks
-_DECIMAL_SAMPLE: Final = 4000  # cells of each block
+# A pipe's text is gathered into pieces of this many lines, or characters if that comes first.
+_LEAST_LINES, _ENOUGH_TEXT = 2048, 1 << 20
+_DATE_LOOK_AHEAD: Final = 65_536  # rows
+_DECIMAL_SAMPLE: Final = 4000  # cells of each piece
+_PROBE_ROWS: Final = 16
 _FILLER: Final = " \t\xa0-"
-_NULLS: Final = {"": "null", "NA": "null", "NaN": "null", "nan": "null"}
-_decode_numbers = msgspec.json.Decoder(list[float | None]).decode
-
-Row = tuple[list[str], int]  # the cells, and the line they end on
 
 
 class Table:
-    """Iterates over `(line, event or refusal)`. A fault of the whole file raises `Refused`."""
+    """Iterates over `(decoded rows, each row's line)`. A fault of the whole file raises `Refused`."""
 
-    def __init__(self, lines: Iterator[str], stream: str, config: TopicConfig, delimiter: str | None) -> None:
-        head = list(islice(lines, HEAD_LINES))
-        self._skipped, header = find_header(head, config)
+    def __init__(self, texts: Iterator[str], stream: str, config: TopicConfig, delimiter: str | None) -> None:
+        pieces = _gathered(texts)
+        *head, rest = next(pieces).split("\n", HEAD_LINES)
+        head = [f"{line}\n" for line in head]
+        above, header = find_header(head, config)
         self._delimiter = delimiter or sniff_delimiter(header)
-        self._reader = csv.reader(
-            chain(head[self._skipped :], lines), delimiter=self._delimiter, skipinitialspace=True, strict=True
-        )
-        self._rows: Iterator[Row] = zip(self._reader, map(attrgetter("line_num"), repeat(self._reader)), strict=False)
-        self._header = self._take(1)[0][0]
-        self._block_rows = max(16, min(_BLOCK_ROWS, _BLOCK_CELLS // len(self._header)))
-        self._ahead = [self._take(self._block_rows)]
+        parser, body = CsvParser(self._delimiter), above + header.count("\n")
+        self._header = [name.lstrip(" ") for name in parser.header(header)]
+        rows = parser.rows(filter(None, chain(["".join(head[body:]) + rest], pieces)), len(self._header), body)
+        self._pieces = (piece for piece in map(self._without_filler, rows) if len(piece.lines))
+        self._ahead: deque[Rows] = deque()
 
-        self._names = column_names(self._header, [row for row, _ in self._ahead[0] if any(row)], config)
-        self._places = {name: place for place, name in enumerate(self._names) if name}
-        self.layout = Layout(list(self._places), config)
+        first = self._ahead[0] if self._look_ahead() else None
+        names = column_names(self._header, _texts(first.table[0][:_LEAST_LINES]) if first else [], config)
+        self._places = {name: place for place, name in enumerate(names) if name}
+        self.field_map = FieldMap(list(self._places), config)
         for role in ROLES:
-            if role in self.layout.absent or is_key(config.path(role)):
-                raise Refused(
-                    "missing_field", f"there is no column {excerpt(config.path(role))}; {self.layout.listing}"
-                )
+            if role in self.field_map.absent or is_key(config.path(role)):
+                listing = self.field_map.listing
+                raise Refused("missing_field", f"there is no column {excerpt(config.path(role))}; {listing}")
 
         self._assembler = Assembler(stream, config)
-        if config.time_format is None and (time := self.layout.roles["time"]):
+        if first and config.time_format is None and (time := self.field_map.roles["time"]):
             self._assembler.time_format = self._infer_time_format(self._places[time])
-        self._is_first_block = True
+        self._is_first_piece = True
         self._decimal_is_known = config.decimal is not None
         self._texts = TextCells(config.decimal or ".")
 
-    def __iter__(self) -> Iterator[tuple[int, Event | Refusal]]:
-        while block := (self._ahead.pop(0) if self._ahead else self._take(self._block_rows)):
-            yield from self._read_block(block)
+    def __iter__(self) -> Iterator[tuple[Decoded, Ints]]:
+        while self._ahead or self._look_ahead():
+            yield self._read(rows := self._ahead.popleft()), rows.lines
 
-    def _take(self, count: int) -> list[Row]:
-        rows: list[Row] = []
-        try:
-            rows.extend(islice(self._rows, count))
-        except csv.Error as error:
-            line = self._skipped + (rows[-1][1] + 1 if rows else self._reader.line_num)
-            raise Refused("bad_row", f"near line {line}: a quote is not closed, or a cell is huge ({error})") from None
-        return rows
+    def _look_ahead(self) -> bool:
+        if piece := next(self._pieces, None):
+            self._ahead.append(piece)
+        return piece is not None
+
+    def _without_filler(self, rows: Rows) -> Rows:
+        """Blank rows, rules of dashes, and the header again where files were joined end to end."""
+        blanks = headers = np.arange(len(rows.lines))
+        for column, name in zip(rows.table.columns, self._header, strict=True):
+            if len(blanks):
+                cells = pc.utf8_trim(column.take(to_arrow(blanks)), _FILLER)
+                blanks = blanks[to_numpy(pc.binary_length(cells), np.int32, 0) == 0]
+            if len(headers):
+                headers = headers[to_numpy(pc.binary_length(column), np.int32, 0)[headers] == len(name.encode())]
+                cells = _coded(column.take(to_arrow(headers)))
+                headers = headers[cells.lookup([text == name for text in cells.values], True, bool)]
+        is_too_wide = [rows.ragged.get(line, 0) > len(self._header) for line in rows.lines[blanks].tolist()]
+        filler = np.union1d(blanks[~np.array(is_too_wide, bool)], headers)
+        return rows.only(np.delete(np.arange(len(rows.lines)), filler)) if len(filler) else rows
 
     def _infer_time_format(self, place: int) -> str | None:
         """01/02/2024 reads both ways, so look on for a day past the 12th."""
         while True:
-            texts = [row[place] for row, _ in self._ahead[-1] if len(row) > place]
+            texts = _coded(self._ahead[-1].table[place]).values
             time_format = infer_time_format(texts)
-            if time_format or len(self._ahead) == _DATE_LOOK_AHEAD or not any(map(is_ambiguous_date, texts)):
+            is_far = sum(len(piece.lines) for piece in self._ahead) >= _DATE_LOOK_AHEAD
+            if time_format or is_far or not any(map(is_ambiguous_date, texts)) or not self._look_ahead():
                 return time_format
-            self._ahead.append(self._take(self._block_rows))
 
-    def _read_block(self, block: list[Row]) -> Iterator[tuple[int, Event | Refusal]]:
-        # Files that were joined end to end repeat their header.
-        block = [(row, line) for row, line in block if row != self._header and not _is_blank(row)]
-        if not block:
-            return
-        refusals = self._screen(block)
-        rows, lines = zip(*block, strict=True)
-        columns = list(zip(*rows, strict=True))
-        cells = {name: columns[self._places[source]] for source, name in self.layout.features.items()}
+    def _read(self, rows: Rows) -> Decoded:
+        refusals = {row: Refusal("bad_row", reason) for row, reason in self._screen(rows).items()}
+        sound = np.delete(np.arange(len(rows.lines)), list(refusals))
+        table, count = rows.only(sound).table if refusals else rows.table, len(sound)
+        columns = {name: table[self._places[source]] for source, name in self.field_map.features.items()}
         if not self._decimal_is_known:
-            self._infer_decimal([column for name, column in cells.items() if name not in self.layout.categories])
+            self._infer_decimal([column for name, column in columns.items() if name not in self.field_map.categories])
 
-        read = [self._read_column(name, column) for name, column in cells.items()]
-        features = map(dict, map(zip, repeat(list(cells)), zip(*read, strict=True) if read else repeat(())))
-        mapped: list[Any] = [columns[self._places[name]] if name else None for name in self.layout.roles.values()]
-        if mapped[-1]:
-            labels = {text: read_label(text, self._texts.decimal) for text in set(mapped[-1])}
-            mapped[-1] = map(labels.__getitem__, mapped[-1])
-        assemble, has_features = self._assembler.event, bool(cells)
-        fields = (column or repeat(None) for column in mapped)
-        for line, id, stream, time, label, row_features in zip(lines, *fields, features, strict=False):
-            try:
-                event = refusals.get(line) or assemble(id, stream, time, label, row_features, has_features, False)
-            except Refused as refused:
-                event = refused.refusal
-            yield self._skipped + line, event
+        numbers, others = np.zeros((len(columns), count)), dict[int, Coded[Any]]()
+        for place, (name, column) in enumerate(columns.items()):
+            is_category = name in self.field_map.categories
+            if not is_category and (plain := self._plain_numbers(column)) is not None:
+                numbers[place] = plain
+            else:
+                texts = _coded(column)
+                read = read_category if is_category else self._texts.__getitem__
+                others[place] = Coded(texts.codes, list(map(read, texts.values)))
+        numbers[np.isinf(numbers)] = math.nan
+        cells = cells_of_table(list(columns), np.ascontiguousarray(numbers.T), others)
 
-    def _screen(self, block: list[Row]) -> dict[int, Refusal]:
-        """Bring every row to the header's width, and empty those that hold no event, saying why by line."""
-        width = len(self._header)
-        reasons = {}
-        for row, line in block:
-            if len(row) != width:
-                # Some programs leave off a row's empty cells at the end, and others add some.
-                if any(map(str.strip, row[width:])) or 2 * len(row) <= width:
-                    reasons[line] = f"the row has {len(row)} cells, and the header {width}"
-                row[:] = (row + [""] * width)[:width]
-        if self._is_first_block and holds_units(block[0][0], [row for row, _ in block[1:20]]):
-            reasons[block[0][1]] = "the row holds units or a second header, not values"
-        self._is_first_block = False
-        if holds_totals(block[-1][0], [row for row, _ in block[:-1]]):
-            self._ahead = self._ahead or [self._take(self._block_rows)]
-            if not any(any(row) for row, _ in self._ahead[0]):
-                reasons[block[-1][1]] = "the row holds totals, not an event"
-        for row, line in block if reasons else ():
-            if line in reasons:
-                row[:] = [""] * width
-        return {line: Refusal("bad_row", reason) for line, reason in reasons.items()}
+        id, *roles = self.field_map.roles.values()
+        none: Coded[str] = Coded(np.full(count, -1), [])
+        streams, times, labels = (_coded(table[self._places[name]]) if name else none for name in roles)
+        spellings = labels.recoded([read_label(text, self._texts.decimal) for text in labels.values])
+        ids = _texts(table[self._places[id]]) if id else [""] * count
+        batch, refused = self._assembler.assemble(Fields(ids, streams, times, spellings, cells, bool(columns), False))
+        batch, kept = without(batch, refused)
+        return Decoded(batch, sound[kept], refusals | {int(sound[row]): why for row, why in refused.items()})
 
-    def _read_column(self, name: str, column: Sequence[str]) -> Sequence[Cell]:
-        if name in self.layout.categories:
-            return list(map({text: read_category(text) for text in set(column)}.__getitem__, column))
-        # A column of plain numbers is a JSON array but for its brackets, and msgspec parses that fastest.
-        text = ";".join(column)
-        if ";;" in f";{text};" or "N" in text or "n" in text:
-            text = ";".join(map(_NULLS.get, column, column))
-        if ("," if self._texts.decimal == "." else ".") not in text:
-            try:
-                numbers = _decode_numbers(f"[{text.replace(',', '.').replace(';', ',')}]")
-                if len(numbers) == len(column):
-                    return numbers
-            except ValueError:
-                pass
-        return list(map(self._texts.__getitem__, column))
+    def _screen(self, rows: Rows) -> dict[int, str]:
+        """The rows that hold no event, and why."""
+        width, last = len(self._header), len(rows.lines) - 1
+        ragged = np.isin(rows.lines, list(rows.ragged)).nonzero()[0].tolist()
+        reasons = {row: f"the row has {rows.ragged[rows.lines[row]]} cells, and the header {width}" for row in ragged}
+        if self._is_first_piece and holds_units(rows.cells(0, 1)[0], rows.cells(1, 19)):
+            reasons[0] = "the row holds units or a second header, not values"
+        self._is_first_piece = False
+        if (place := totals_place(cells := rows.cells(last, 1)[0])) is not None:
+            is_alone = _texts(rows.table[place][-_LEAST_LINES:]).count(cells[place]) == 1
+            if is_alone and not (self._ahead or self._look_ahead()):
+                reasons[last] = "the row holds totals, not an event"
+        return reasons
 
-    def _infer_decimal(self, columns: list[Sequence[str]]) -> None:
+    def _plain_numbers(self, column: Any) -> Floats | None:
+        """None unless Arrow reads every cell as `read_cell` would, which is then not asked about each."""
+        if self._texts.decimal == ",":
+            if _holds(column, b"."):
+                return None
+            column = pc.replace_substring(column, ",", ".")
+        if _holds(column, b"NA"):
+            column = pc.replace_substring_regex(column, "^NA$", "nan")
+        with suppress(pa.ArrowInvalid):
+            column[:_PROBE_ROWS].cast(pa.float64())  # a cast that fails still goes through every cell
+            if to_numpy(pc.binary_length(column), np.int32, 0).max(initial=0) <= LONGEST_NUMBER:
+                numbers: Floats = to_numpy(column.cast(pa.float64()), np.float64, math.nan)
+                return numbers
+        return None
+
+    def _infer_decimal(self, columns: list[Any]) -> None:
         """Numbers such as 3,5 or 0.25 show the file's decimal mark, which then settles 1,234 and 1.234."""
-        marked = [column for column in columns if "," in (text := "".join(column)) or "." in text]
-        texts = dict.fromkeys(chain.from_iterable(zip(*marked, strict=True)))
-        marks = {text: decimal_marks(text) for text in islice(texts, _DECIMAL_SAMPLE)}
+        marked = [column for column in columns if _holds(column, b",") or _holds(column, b".")]
+        share = _DECIMAL_SAMPLE // max(len(marked), 1) + 1
+        samples = (pc.unique(each.filter(pc.match_substring_regex(each, "[.,]")))[:share] for each in marked)
+        marks = {text: decimal_marks(text) for sample in samples for text in _texts(sample)}
         votes = Counter(marks.values())
         if votes["."] or votes[","]:
             self._texts = TextCells("." if votes["."] >= votes[","] else ",")
@@ -170,6 +177,26 @@ class Table:
                     raise Refused("bad_row", reason)
 
 
-def _is_blank(row: list[str]) -> bool:
-    """Empty, or a rule of dashes."""
-    return not row or not (row[0].strip(_FILLER) or "".join(row).strip(_FILLER))
+def _gathered(texts: Iterator[str]) -> Iterator[str]:
+    piece = ""
+    for text in texts:
+        lines = (piece := piece + text).count("\n")
+        if lines >= _LEAST_LINES or (len(piece) >= _ENOUGH_TEXT and lines > 2 * HEAD_LINES):
+            yield piece
+            piece = ""
+    if piece:
+        yield piece
+
+
+def _texts(column: Any) -> list[str]:
+    return [text or "" for text in column.to_pylist()]
+
+
+def _coded(column: Any) -> Coded[str]:
+    encoded = column.combine_chunks().dictionary_encode()
+    return Coded(to_numpy(encoded.indices, np.int32, -1).astype(np.int64), encoded.dictionary.to_pylist())
+
+
+def _holds(column: Any, text: bytes) -> bool:
+    """In some cell, or across two."""
+    return any(text in data.to_pybytes() for chunk in column.chunks if (data := chunk.buffers()[2]))

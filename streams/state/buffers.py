@@ -1,7 +1,7 @@
 """The newest labelled samples, sliced by step and held as one sub-dataset per stream."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,9 @@ class Samples(NamedTuple):
 
 
 def joined(parts: Sequence[Samples], width: int) -> Samples:
-    """The parts end to end. Older ones lack the columns that appeared since."""
+    """A copy of the parts end to end. Older ones lack the columns that appeared since."""
+    if parts and parts[0].cells.shape[1] == parts[-1].cells.shape[1] == width:
+        return Samples(*map(np.concatenate, zip(*parts, strict=True)))
     cells = np.full((sum(len(part.labels) for part in parts), width), np.nan)
     start = 0
     for part in parts:
@@ -31,16 +33,21 @@ def joined(parts: Sequence[Samples], width: int) -> Samples:
     )
 
 
+class Saved(TypedDict):
+    open: list[list[Any]]  # each part is the fields of Samples
+    closed: list[list[Any]]
+
+
 class StepBuffer:
     """The open step's samples in order of arrival, and as many closed steps as the limits allow."""
 
-    def __init__(self, state: dict[str, Any] | None = None) -> None:
+    def __init__(self, state: Saved | None = None) -> None:
         state = state or {"open": [], "closed": []}
         self._open = [Samples(*map(np.array, part)) for part in state["open"]]
         self._closed = [Samples(*map(np.array, part)) for part in state["closed"]]
         self._closed_rows = sum(len(step.labels) for step in self._closed)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Saved:
         width = max((part.cells.shape[1] for part in self._open), default=0)
         return {"open": [list(joined(self._open, width))], "closed": [list(step) for step in self._closed]}
 
@@ -56,7 +63,9 @@ class StepBuffer:
         self._closed.append(step)
         self._closed_rows += len(step.labels)
         # Columns that are empty so far may or may not have been seen yet, depending on how the input was cut.
-        filled = np.flatnonzero(~np.isnan(step.cells).all(axis=0)).max(initial=0) + 1
+        filled = 1
+        if width * MAX_ROWS > MAX_CELLS:
+            filled += np.flatnonzero(~np.isnan(step.cells).all(axis=0)).max(initial=0)
         while self._closed_rows - len(self._closed[0].labels) >= min(MAX_ROWS, MAX_CELLS // filled):
             self._closed_rows -= len(self._closed.pop(0).labels)
         return step

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from driftchain.streams.event import Event
-from driftchain.streams.state.snapshots import Mark, unseal
+from driftchain.streams.batch import Batch
+from driftchain.streams.state.snapshots import Mark
 
 # A part of the engine that starts afresh, because its state made the engine fail.
 Renewal = Literal["monitor", "model"]
@@ -15,12 +15,6 @@ class Entry(msgspec.Struct):
     # `replace`: the state was made new, imported or rolled back, so no replay leads past this entry.
     action: Literal["process", "tick", "configure", "replace"]
     mark: Mark
-    events: list[Any] = []  # of Event, read back unchecked so that the engine sees exactly what it saw before
+    batch: Batch | None = None
     config: dict[str, Any] = {}
-    renewal: Renewal | None = None  # before the events
-
-
-def read_entry(sealed: bytes) -> Entry:
-    entry = unseal(sealed, Entry)
-    entry.events = [Event(*fields) for fields in entry.events]
-    return entry
+    renewal: Renewal | None = None  # before the batch

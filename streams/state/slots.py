@@ -1,25 +1,30 @@
 """Gives names small numbers, up to a limit, and takes them back from names that have gone quiet."""
 
 import heapq
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 
+class Saved(TypedDict):
+    names: list[str | None]  # by slot
+    seen: NDArray[np.int64]
+
+
 class Slots:
-    def __init__(self, limit: int, state: dict[str, Any] | None = None) -> None:
+    def __init__(self, limit: int, state: Saved | None = None) -> None:
         self.limit = limit
         self.names: list[str | None] = list(state["names"]) if state else []
-        self._seen = np.zeros(max(limit, len(self.names)), np.int64)
+        self.seen = np.zeros(max(limit, len(self.names)) + 1, np.int64)  # when each slot last was; -1 has one too
         if state:
-            self._seen[: len(self.names)] = state["seen"]
+            self.seen[: len(self.names)] = state["seen"]
         self._slot_of = {name: slot for slot, name in enumerate(self.names) if name is not None}
         self._free = [slot for slot, name in enumerate(self.names) if name is None]
         self.find = self._slot_of.get
 
-    def state(self) -> dict[str, Any]:
-        return {"names": self.names, "seen": self._seen[: len(self.names)]}
+    def state(self) -> Saved:
+        return {"names": self.names, "seen": self.seen[: len(self.names)]}
 
     def __len__(self) -> int:
         return len(self._slot_of)
@@ -41,16 +46,13 @@ class Slots:
             self.names[slot] = name
         return self._slot_of.get(name, -1)
 
-    def touch(self, slots: NDArray[np.int64], now: int) -> None:
-        self._seen[slots] = now
-
     def retire_under_pressure(self, unseen_since: int) -> NDArray[np.int64]:
         """Once nine tenths are taken, free up to a quarter: the longest quiet of those unseen since that time."""
         if not self.is_crowded:
             return np.zeros(0, np.int64)
         taken = np.array(sorted(self._slot_of.values()), np.int64)
-        quiet = taken[self._seen[taken] < unseen_since]
-        retired = quiet[np.argsort(self._seen[quiet], kind="stable")[: max(1, len(taken) // 4)]]
+        quiet = taken[self.seen[taken] < unseen_since]
+        retired = quiet[np.argsort(self.seen[quiet], kind="stable")[: max(1, len(taken) // 4)]]
         for slot in retired.tolist():
             del self._slot_of[self.names[slot] or ""]
             self.names[slot] = None

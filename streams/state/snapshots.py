@@ -68,8 +68,8 @@ def seal(content: object) -> bytes:
     return b"".join([_MAGIC, _CHECKSUM.pack(checksum), *parts])
 
 
-def unseal(sealed: bytes, kind: type[Content]) -> Content:
-    """Arrays come back read-only."""
+def format_of(sealed: bytes) -> int:
+    """Also checks that the bytes are whole."""
     if not sealed.startswith(_MAGIC):
         raise Damaged("it is not a driftchain state")
     checked = memoryview(sealed)[len(_MAGIC) + _CHECKSUM.size :]
@@ -77,11 +77,16 @@ def unseal(sealed: bytes, kind: type[Content]) -> Content:
         raise Damaged("it is cut short or altered: its checksum does not match")
     if (version := _VERSION.unpack_from(checked)[0]) > FORMAT:
         raise UserError(f"the state has format {version}, which needs a newer driftchain than this one")
-    body = memoryview(lz4.frame.decompress(checked[_VERSION.size :]))
+    return int(version)
+
+
+def unseal(sealed: bytes, kind: type[Content]) -> Content:
+    format_of(sealed)
+    body = memoryview(lz4.frame.decompress(memoryview(sealed)[len(_MAGIC) + _CHECKSUM.size + _VERSION.size :]))
     tree_end = _LENGTH.size + _LENGTH.unpack_from(body)[0]
 
     def take_back(_: int, place: memoryview) -> object:
         dtype, shape, start = msgspec.msgpack.decode(place)
-        return np.frombuffer(body, dtype, math.prod(shape), tree_end + start).reshape(shape)
+        return np.frombuffer(body, dtype, math.prod(shape), tree_end + start).reshape(shape).copy()
 
     return msgspec.msgpack.decode(body[_LENGTH.size : tree_end], type=kind, ext_hook=take_back)

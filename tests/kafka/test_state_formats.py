@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from driftchain.service.runtime.recovery import load_engine, save_engine
+from driftchain.streams.batch import batch_of
 from driftchain.streams.kafka.own_topics import create_own_topics
 from driftchain.streams.kafka.producer import write_all
 from scripts import state_fixture as stored
@@ -48,7 +49,7 @@ def test_an_export_keeps_its_model_its_waiting_events_and_their_labels(released)
     assert then["counts"].items() <= engine.counts.items() and then["gauges"].items() <= engine.gauges().items()
 
     repeated = [event for event in stored.payments(range(PAYMENTS - 60, PAYMENTS)) if event.features]
-    engine.process([*repeated, *stored.payments(range(PAYMENTS, PAYMENTS + 300))])
+    engine.process(batch_of([*repeated, *stored.payments(range(PAYMENTS, PAYMENTS + 300))]))
     frauds = engine.counts["labels_learned"] - engine.counts["labels_assumed"]
     ended = range(engine.counts["labels_learned"] - len(stored.last_payments()))
     assert len(ended) > PAYMENTS + 100

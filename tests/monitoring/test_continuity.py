@@ -25,7 +25,7 @@ def play(piece, restart):
         for start in range(first, last, piece):
             stop = min(start + piece, last)
             # Large batches show a new column early.
-            monitor.see_events(scored.streams[start:stop], cells[start:stop, : 4 if stop + 20 * piece > 9000 else 3])
+            monitor.see_events(cells[start:stop, : 4 if stop + 20 * piece > 9000 else 3])
             messages += monitor.see_labels(part(scored, start, stop))
             if restart and start == first and number % 7 == 0:
                 monitor = Monitor(names(), unseal(seal(Snapshot({}, monitor.state())), Snapshot).state)
@@ -56,7 +56,7 @@ def test_a_step_message_stays_small_with_many_streams_and_columns():
     monitor, rng = Monitor(names(20_000, 1000)), np.random.default_rng(0)
     for number in range(5):
         scored, cells = honest(2048, 200, seed=number), rng.normal(size=(2048, 1000))
-        monitor.see_events(scored.streams, cells)
+        monitor.see_events(cells)
         monitor.see_labels(scored)
         (message,) = monitor.close_step(closed(scored, number, cells, before=cells[:, :2]))
     assert [len(message[name]) for name in ("stream_divergence", "feature_shift", "effect_change")] == [10, 5, 5]

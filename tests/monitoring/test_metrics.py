@@ -14,6 +14,7 @@ from driftchain.service.engine.engine import Engine
 from driftchain.service.runtime.logs import configure_logging, log_alarms
 from driftchain.service.runtime.metrics_server import MetricsServer
 from driftchain.service.runtime.status import ModelStatus
+from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
 from tests.real_parts import program
@@ -47,7 +48,7 @@ def samples(text):
 def serve(events, engine=None, **commit):
     engine, status = engine or Engine(CONFIG, timer=lambda: 0.0), ModelStatus("m")
     status.restored(engine, 0.2)
-    status.committed(engine, seconds=0.01, drift=engine.process(list(events)).drift, **commit)
+    status.committed(engine, seconds=0.01, drift=engine.process(batch_of(list(events))).drift, **commit)
     return engine, status
 
 

@@ -10,9 +10,10 @@ from driftchain.service.cli.fleet import story_events
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.monitoring.scoring import Scorecard
-from driftchain.service.replay import replay
-from driftchain.service.report.history import LABELS, LOSS, PERIODS, SERVED
+from driftchain.service.replay.batches import replay
 from driftchain.service.report.page import Report
+from driftchain.service.report.periods import LABELS, PERIODS
+from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
 from tests.real_parts import program
@@ -23,10 +24,10 @@ HOSTILE = '</title></svg><img src=x onerror="document.title=1"><script>document.
 def report_on(events, title="events", **config):
     engine, report, scorecard = Engine(EngineConfig(features="linear", **config)), Report(title), Scorecard()
     report.watch(engine)
-    for _, output in replay(engine, events):
+    for _, output in replay(engine, [batch_of(list(events))]):
         report.add(output.drift)
         for scored in output.scored:
-            scorecard.add(scored)
+            scorecard.add(scored.probabilities, scored.labels)
     return report, scorecard
 
 
@@ -71,10 +72,10 @@ def test_a_browser_shows_users_text_as_text_and_needs_nothing_else(tmp_path):
 
 def test_a_long_run_keeps_its_totals_in_bounded_room():
     report, scorecard = report_on(islice(story_events(seed=1), 20_000), step=32)
-    history = report.history
-    assert history.steps > 2 * PERIODS >= 2 * history.periods
-    assert history.totals[LABELS].sum() == history.streams[:, 0].sum() == scorecard.labels
-    assert history.means()[[SERVED, LOSS]] == pytest.approx([scorecard.accuracy, scorecard.log_loss])
+    periods = report.periods
+    assert periods.steps > 2 * PERIODS >= 2 * periods.count
+    assert periods.totals[LABELS].sum() == periods.streams[:, 0].sum() == scorecard.labels
+    assert [periods.means().served, periods.means().loss] == pytest.approx([scorecard.accuracy, scorecard.log_loss])
     assert f"<b>{scorecard.accuracy:.1%}</b>" in report.html()
 
 

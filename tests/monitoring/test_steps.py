@@ -35,7 +35,7 @@ def settled_monitor(rng, cells=ordinary_cells):
 
 
 def shifts(monitor, cells):
-    monitor.see_events(np.zeros(len(cells), np.int64), cells)
+    monitor.see_events(cells)
     return step_message(honest(32), monitor)["feature_shift"]
 
 
@@ -119,7 +119,7 @@ def test_feature_shift_needs_no_labels_and_no_step():
     rng, monitor = np.random.default_rng(0), Monitor(names())
     cells = rng.normal(size=(6 * 8192, 4))
     cells[-8192:, 3] += 0.5
-    monitor.see_events(np.zeros(len(cells), np.int64), cells)
+    monitor.see_events(cells)
     assert monitor.feature_shift[0]["feature"] == "x3"
     assert monitor.feature_shift[0]["shift"] == pytest.approx(0.197, abs=0.02)  # 2Φ(0.25) − 1
 

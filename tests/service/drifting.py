@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from driftchain.models.online.ensemble import Learner
+from driftchain.models.online.ensemble import Ensemble
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
+from driftchain.streams.batch import batch_of
 from driftchain.streams.event import EVENT_OR_LABEL, LABEL, Event
 
 START = 1_700_002_800.0  # on the hour
@@ -19,20 +20,27 @@ def label(id, value, stream=None):
     return Event(id, stream or "topic", None, {}, value, LABEL, names_stream=stream is not None)
 
 
+class EventEngine(Engine):
+    """Takes lists of events as well as batches."""
+
+    def process(self, records):
+        return super().process(batch_of(records) if isinstance(records, list) else records)
+
+
 def engine(**settings):
-    return Engine(EngineConfig(**settings))
+    return EventEngine(EngineConfig(**settings))
 
 
 def fail_on_poison(monkeypatch):
     """Plant a bug: a cell that holds POISON makes the engine raise, once it is half way through its batch."""
-    run = Learner.run
+    run = Ensemble.run
 
-    def run_or_fail(learner, turn):
-        run(learner, turn)
-        if (turn.cells[turn.rows] == POISON).any():
+    def run_or_fail(ensemble, served, rows, *items):
+        run(ensemble, served, rows, *items)
+        if (served.cells[rows] == POISON).any():
             raise ZeroDivisionError
 
-    monkeypatch.setattr(Learner, "run", run_or_fail)
+    monkeypatch.setattr(Ensemble, "run", run_or_fail)
 
 
 def eventful_records(seed, count=5000):

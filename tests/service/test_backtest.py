@@ -30,8 +30,8 @@ def figures(*arguments):
 def test_scores_by_their_definitions():
     card = Scorecard()
     assert (card.accuracy, card.log_loss, card.calibration_error) == (None, None, None)
-    card.add_rows(np.zeros((1, 0)), np.array([0]))
-    card.add_rows(np.array([[0.75, 0.25], [0.75, 0.25], [0.05, 0.95]]), np.array([0, 1, 2]))
+    card.add(np.zeros((1, 0)), np.array([0]))
+    card.add(np.array([[0.75, 0.25], [0.75, 0.25], [0.05, 0.95]]), np.array([0, 1, 2]))
     assert card.accuracy == 1 / 4
     assert card.log_loss == pytest.approx(-math.log(1 / 3 * 0.75 * 0.25 * 0.001) / 4)
     assert card.calibration_error == pytest.approx((2 * 0.25 + 0.95) / 3)

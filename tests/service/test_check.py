@@ -61,7 +61,11 @@ def test_a_label_that_changes_slowly_is_no_leak(tmp_path):
         (ROWS[::-1], (), "--order time"),
         ([row | {"id": 1} for row in ROWS], (), "repeat an id"),
         ([*ROWS, {"id": "x", "label": 1}], (), "match no sampled event"),
-        ([*(row | {"id": n // 3} for n, row in enumerate(ROWS)), {"id": 1, "label": 1}], (), "several streams"),
+        (
+            [*(row | {"id": n // 3, "label": None} for n, row in enumerate(ROWS)), {"id": 1, "label": 1}],
+            (),
+            "several streams",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -11,6 +11,7 @@ from benchmarks.library.drifting import drifting
 from driftchain.service import DriftChainClassifier, classifier
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
+from driftchain.streams.batch import batch_of
 from driftchain.streams.event import LABEL, Event
 
 DATA = drifting(1500, 0.05, seed=0)
@@ -46,7 +47,7 @@ def test_with_a_delay_it_beats_a_linear_model_in_rivers_evaluation():
 
 
 def test_delayed_labels_join_their_predictions_as_in_the_service():
-    model, delay, events = DriftChainClassifier(), 30, [Event("first", classifier.UNSEEN_STREAM, None, {})]
+    model, delay, events = DriftChainClassifier(), 30, []
     for x, y, stream in ROWS[-20:]:
         model.learn_one(x, y, **stream)
         events.append(Event("labelled", stream["stream"], None, x, y))
@@ -55,7 +56,7 @@ def test_delayed_labels_join_their_predictions_as_in_the_service():
         if index >= delay:
             _, y, stream = ROWS[index - delay]
             events.append(Event(index - delay, stream["stream"], None, {}, y, LABEL))
-    answers = Engine(EngineConfig(step=model.step)).process(events).predictions
+    answers = Engine(EngineConfig(step=model.step)).process(batch_of(events)).predictions
     expected = answers.probabilities[-500:, answers.classes.index(True)]
     np.testing.assert_allclose(run(model, ROWS[:500], delay), expected, atol=1e-6)
 
@@ -73,8 +74,7 @@ def test_no_label_is_lost_when_too_many_predictions_wait(monkeypatch):
     monkeypatch.setattr(classifier, "MAX_WAITING", 16)
     model = DriftChainClassifier()
     run(model, ROWS[:200], delay=40)
-    model.predict_one({})
-    assert model._engine.counts["labels_learned"] == 160
+    assert pickle.loads(pickle.dumps(model)).__getstate__()["_model"]["scheduler"]["labels"] == 160
     assert len(model._waiting) <= 16
 
 

@@ -9,11 +9,11 @@ from numba.core.caching import CacheImpl
 del CacheImpl._locator_classes[1:]
 
 import driftchain.service.engine.engine
-from driftchain.models.online.turn import outputs_for
+from driftchain.service.engine.fingerprints import keys_of
 from driftchain.service.cli.compiling import announce_compiling
 
 announce_compiling()
-print(outputs_for(5))
+print(len(keys_of("abcde")))
 """
 
 

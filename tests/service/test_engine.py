@@ -6,7 +6,6 @@ import msgspec
 import numpy as np
 import pytest
 
-from driftchain.models.online.turn import TILES
 from driftchain.service.engine import classes
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
@@ -14,7 +13,7 @@ from driftchain.service.engine.migrations import STATE_FORMAT
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
 from driftchain.streams.state.snapshots import seal, unseal
-from tests.service.drifting import Transcript, engine, eventful_records
+from tests.service.drifting import EventEngine, Transcript, engine, eventful_records
 
 SETTINGS = [
     {},
@@ -30,7 +29,7 @@ def cut(records, seed, pieces):
 
 
 def restored(model, config=None):
-    return Engine(config or model.config, unseal(seal(model.state()), dict))
+    return EventEngine(config or model.config, unseal(seal(model.state()), dict))
 
 
 @pytest.mark.parametrize(("seed", "settings"), list(enumerate(SETTINGS)))
@@ -81,7 +80,7 @@ def test_bad_records_change_neither_of_those(settings, monkeypatch):
     pieces.assert_same_as(Transcript().feed(whole_model, records))
     assert model.counts == whole_model.counts
     assert model.counts["classes_retired"] > 2 and model.counts["events_repeated"] > 100
-    assert model.state()["learner"]["units"]["slots"].size and not model.counts["learner_faults"]
+    assert model.state()["model"]["ensemble"]["units"]["slots"].size and not model.counts["learner_faults"]
 
 
 def test_a_new_stream_inherits_nothing_from_the_one_whose_slot_it_takes():
@@ -94,7 +93,8 @@ def test_a_new_stream_inherits_nothing_from_the_one_whose_slot_it_takes():
     assert model.counts["streams_retired"] == 1
     # The second newcomer gets no slot, so it has nothing to inherit.
     model.process([Event(name, name, None, {"x": 1.0}) for name in ("heir", "outsider")])
-    heir, outsider = model.state()["served"]["inputs"][:, 0, TILES]
+    served = model.state()["served"]
+    heir, outsider = served["inputs"][:, 0, served["input_names"].index("tiles")]
     assert heir == pytest.approx(outsider, abs=0.05)
 
 

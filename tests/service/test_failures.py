@@ -4,33 +4,42 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from driftchain.models.online import ensemble as learner
+from driftchain.models.online import refitting
+from driftchain.models.online.ensemble import Ensemble
+from driftchain.models.online.members import slow_chain
 from driftchain.models.solvers import chain
-from driftchain.models.solvers.chain import Chain
 from driftchain.service.engine import safeguard
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.safeguard import guarded
 from driftchain.service.monitoring.divergence import Divergence
+from driftchain.streams.batch import batch_of
 from driftchain.streams.event import Event
 from driftchain.streams.state.snapshots import seal, unseal
 from tests.service.commands import as_json, sample_rows, write_csv
 from tests.service.drifting import POISON, Transcript, engine, eventful_records, fail_on_poison
 
 PARTS = {
-    "fast chain": lambda state: state["fast"]["means"],
-    "stream offsets": lambda state: state["offsets"]["means"],
-    "tiles": lambda state: state["tiles"]["table"],
-    "trees": lambda state: state["trees"]["table"],
-    "neighbours": lambda state: state["neighbours"]["points"],
-    "running means": lambda state: state["recent"]["means"],
-    "blend": lambda state: state["blend"]["hessian"],
-    "slow chain": lambda state: state["links"][0][0],
+    "fast chain": "means",
+    "stream offsets": "means",
+    "tiles": "table",
+    "trees": "table",
+    "neighbours": "points",
+    "running means": "means",
+    "blend": "hessian",
+    "slow chain": "means",
 }
+
+
+def array_of(state, part):
+    ensemble = state["model"]["ensemble"]
+    return (ensemble if part == "blend" else ensemble["members"])[part][PARTS[part]]
 
 
 def sloped(numbers):
     x = np.random.default_rng(numbers[0]).normal(size=(len(numbers), 2)).tolist()
-    return [Event(n, f"s{n % 3}", None, {"a": a, "b": b}, int(a > b)) for n, (a, b) in zip(numbers, x, strict=True)]
+    return batch_of(
+        [Event(n, f"s{n % 3}", None, {"a": a, "b": b}, int(a > b)) for n, (a, b) in zip(numbers, x, strict=True)]
+    )
 
 
 def accuracy(output):
@@ -45,17 +54,17 @@ def model():
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_a_learner_whose_numbers_are_not_finite_is_reset_alone(model, part):
-    PARTS[part](model.state()["learner"])[:] = np.nan
-    model = Engine(model.config, unseal(seal(model.state()), dict))
+def test_a_member_whose_numbers_are_not_finite_is_reset_alone(model, part):
+    array_of(state := unseal(seal(model.state()), dict), part)[:] = np.nan
+    model = Engine(model.config, state)
     output = model.process(sloped(range(2100, 3100)))
     assert output.faults == [f"reset the {part}, whose numbers were not finite"]
     assert np.isfinite(output.predictions.probabilities).all() and accuracy(output) > 0.96
-    assert all(np.isfinite(find(model.state()["learner"])).all() for find in PARTS.values())
+    assert all(np.isfinite(array_of(model.state(), each)).all() for each in PARTS)
     assert model.counts["learner_faults"] == 1
 
 
-@pytest.mark.parametrize(("owner", "name"), [(Chain, "add_step"), (learner, "fit_feature_map")])
+@pytest.mark.parametrize(("owner", "name"), [(slow_chain, "solve_link"), (refitting, "fit_feature_map")])
 def test_a_solver_that_raises_costs_no_record(model, monkeypatch, owner, name):
     def fail(*_):
         raise np.linalg.LinAlgError
@@ -86,7 +95,7 @@ def test_a_record_that_fails_is_rejected_and_changes_nothing(monkeypatch, places
     model, served = engine(), Transcript()
     process = guarded(model)
     for start in range(0, len(records), 250):
-        served.note(batch := records[start : start + 250], process(batch))
+        served.note(batch := records[start : start + 250], process(batch_of(batch)))
     assert served.refusals == [(f"bad {place}", "internal_error") for place in places]
     served.refusals = []
     served.assert_same_as(Transcript().feed(engine(), sound))
@@ -109,21 +118,23 @@ def test_a_monitor_that_fails_at_every_step_starts_afresh_and_the_model_stays(mo
 
 def test_a_state_on_which_every_record_fails_gives_way_to_a_new_model(model):
     state = model.state()
-    state["learner"]["offsets"] = {"means": np.zeros(3), "certainties": np.zeros(3)}
+    state["model"]["ensemble"]["members"]["stream offsets"] = {"means": np.zeros(3), "certainties": np.zeros(3)}
     output = guarded(broken := Engine(model.config, state))(sloped(range(2100, 2600)))
     assert not output.refusals and len(output.predictions.positions) == 500
     assert "so the model starts afresh" in output.faults[0] and broken.step == 26
 
 
 def test_records_that_only_a_trained_model_fails_on_do_not_cost_that_model(model, monkeypatch):
-    run = learner.Learner.run
+    run = Ensemble.run
 
-    def run_or_fail(trained, turn):
-        assert not (trained.classes and (turn.cells[turn.rows] == POISON).any())
-        run(trained, turn)
+    def run_or_fail(trained, served, rows, *items):
+        assert not (trained.classes and (served.cells[rows] == POISON).any())
+        run(trained, served, rows, *items)
 
-    monkeypatch.setattr(learner.Learner, "run", run_or_fail)
-    output = guarded(model)([Event(n, "s0", None, {"a": POISON}) for n in range(10)] + sloped(range(2100, 2200)))
+    monkeypatch.setattr(Ensemble, "run", run_or_fail)
+    output = guarded(model)(
+        batch_of([*(Event(n, "s0", None, {"a": POISON}) for n in range(10)), *sloped(range(2100, 2200))])
+    )
     assert len(output.refusals) == 10 and accuracy(output) > 0.96
 
 

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from driftchain.streams.decode.decoder import Decoder
-from driftchain.streams.decode.topics import TopicConfig
 from tests.service.commands import as_json
 from tests.service.drifting import engine
+from tests.streams.decoding import batch_from
 
 LABELLED = [{"id": n, "amount": n, "label": n % 2} for n in range(4)]
 WAITING = [{"id": n, "amount": n} for n in range(4)]
@@ -46,11 +45,10 @@ CASES = {
 @pytest.mark.parametrize(("records", "answered", "learned", "rejected"), CASES.values(), ids=CASES)
 def test_each_is_answered_joined_or_rejected_alike_everywhere(tmp_path, records, answered, learned, rejected):
     for size in 1, len(records):
-        decoder, model, ids, codes = Decoder("default", TopicConfig()), engine(), [], []
-        events = [decoder.decode(json.dumps(record).encode(), None, 0, 0, 0) for record in records]
+        events, model, ids, codes = batch_from(records, "default"), engine(), [], []
         for batch in (events[start : start + size] for start in range(0, len(events), size)):
             output = model.process(batch)
-            ids += [batch[position].id for position in output.predictions.positions]
+            ids += [batch.ids[position] for position in output.predictions.positions]
             codes += [refusal.code for _, refusal in output.refusals]
         assert (ids, model.counts["labels_learned"], codes) == (answered, learned, ["ambiguous_record"] * rejected)
 

@@ -1,9 +1,11 @@
 import random
+from itertools import chain
 
 import pytest
 
 from driftchain.service.engine.config import EngineConfig
-from driftchain.service.label_delay import delay_labels
+from driftchain.service.replay.label_delay import delay_labels
+from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL, Event
 
@@ -12,10 +14,22 @@ def labelled(times):
     return [Event(row, "s", time, {"x": 1.0}, row % 2) for row, time in enumerate(times)]
 
 
+def delayed(events, delay, **limits):
+    """The result must not depend on how the input is cut into batches."""
+
+    def in_batches_of(size):
+        batches = [batch_of(events[start : start + size]) for start in range(0, len(events), size)]
+        return list(chain.from_iterable(delay_labels(batches, delay, EngineConfig(**limits))))
+
+    records = in_batches_of(len(events))
+    assert records == in_batches_of(7 if len(events) > 60 else 1)
+    return records
+
+
 def known_to_each(events, delay, **limits):
     """For each event, the ids whose labels came before it."""
     known, seen = set(), []
-    for record in delay_labels(events, delay, EngineConfig(**limits)):
+    for record in delayed(events, delay, **limits):
         if record.kind == LABEL:
             assert record.label == events[record.id].label
             known.add(record.id)
@@ -33,13 +47,17 @@ def test_a_label_is_known_from_its_time_plus_the_delay():
     assert known_to_each(labelled(times), "10s") == expected
 
 
+def test_in_a_file_that_is_sorted_by_stream_labels_are_just_as_late():
+    assert known_to_each(labelled([*map(float, range(30))] * 2), "10s")[45] == {*range(20), *range(30, 36)}
+
+
 def test_a_delay_in_rows():
     assert known_to_each(labelled([None] * 5), "2") == [set(), set(), {0}, {0, 1}, {0, 1, 2}]
 
 
 @pytest.mark.parametrize("delay", [None, "0", "0s"])
 def test_no_delay_leaves_labels_in_place(delay):
-    assert list(delay_labels(labelled([1.0]), delay, EngineConfig())) == labelled([1.0])
+    assert delayed(labelled([1.0]), delay) == labelled([1.0])
 
 
 @pytest.mark.parametrize("wrong", [3e7, None])
@@ -69,7 +87,7 @@ def test_a_real_gap_releases_every_label():
 
 
 def test_a_repeated_row_is_passed_on_and_its_label_is_sent_once():
-    records = delay_labels(labelled([0.0]) * 2, "1s", EngineConfig())
+    records = delayed(labelled([0.0]) * 2, "1s")
     assert [(record.kind == LABEL, record.label) for record in records] == [(False, None), (False, None), (True, 0)]
 
 
@@ -85,4 +103,4 @@ def test_a_repeated_row_is_passed_on_and_its_label_is_sent_once():
 )
 def test_a_delay_that_would_lose_labels_is_refused(events, delay, limits, words):
     with pytest.raises(UserError, match=words):
-        list(delay_labels(events, delay, EngineConfig(**limits)))
+        delayed(events, delay, **limits)

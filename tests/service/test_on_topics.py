@@ -10,12 +10,14 @@ import pytest
 
 from benchmarks.kafka.deployment import Deployment
 from driftchain.service.engine.config import EngineConfig
-from driftchain.service.label_delay import delay_labels
+from driftchain.service.replay.label_delay import delay_labels
+from driftchain.streams.batch import concatenated
 from driftchain.streams.decode.decoder import Decoder
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL
 from driftchain.streams.files.event_file import EventFile
+from driftchain.streams.intake import Intake
 from tests.real_parts import program
 from tests.service.commands import driftchain, sample_rows, write_csv
 
@@ -38,15 +40,15 @@ def test_a_sent_file_decodes_to_the_events_that_backtest_reads(deployment, tmp_p
     sent = on_topic(deployment, "send", file, "--label-delay", "20m", "--categories", "zip", "--per-record", per_record)
     assert sent.stdout.startswith("sent 300 events and 300 label messages")
 
-    decoder = Decoder(topic, TopicConfig())
-    decoded = [decoder.decode(r.value, r.key, r.partition, r.offset, r.timestamp) for r in deployment.records(topic)]
-    events = decoded if per_record == 1 else [event for array in decoded for event in array]
+    events = Intake(list(deployment.records(topic)), {topic: Decoder(topic, TopicConfig())}).batch
     # A label message takes its record's timestamp, which the engine does not use.
     events = [
         msgspec.structs.replace(event, time=None, states_time=True) if event.kind == LABEL else event
         for event in events
     ]
-    assert events == list(delay_labels(EventFile(file, TopicConfig(categories="zip")), "20m", EngineConfig()))
+    assert events == list(
+        concatenated(list(delay_labels(EventFile(file, TopicConfig(categories="zip")), "20m", EngineConfig())))
+    )
 
 
 def test_send_keeps_to_its_rate_and_sends_nothing_from_a_bad_file(deployment, tmp_path):

@@ -10,20 +10,16 @@ import pytest
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.runtime.recovery import save_engine
-from driftchain.streams.decode.decoder import Decoder
-from driftchain.streams.decode.topics import TopicConfig
-from driftchain.streams.event import Event
 from driftchain.streams.messages import drift_message, prediction_messages
 from tests.service.commands import sample_rows
+from tests.streams.decoding import batch_from
 
 ROWS = sample_rows(1500)
 
 
 class Run:
     def __init__(self, records, **config):
-        self.engine, decoder = Engine(EngineConfig(**config)), Decoder("t", TopicConfig())
-        events = [decoder.decode(json.dumps(record).encode(), None, 0, at, 0) for at, record in enumerate(records)]
-        assert all(isinstance(event, Event) for event in events)
+        self.engine, events = Engine(EngineConfig(**config)), batch_from(records)
         output = self.engine.process(events)
         self.counts, self.refusals = self.engine.counts, [refusal for _, refusal in output.refusals]
         self.answers = list(map(json.loads, prediction_messages(events, output.predictions)))
@@ -76,13 +72,13 @@ def test_with_no_features_at_all_the_answer_is_the_class_balance():
 
 @pytest.mark.slow
 def test_a_column_of_100_000_ids_takes_bounded_memory(clean):
-    engine, decoder, sizes = Engine(EngineConfig(step=2048)), Decoder("t", TopicConfig()), []
-    for start in range(0, 100_000, 20_000):
-        records = (ROWS[at % 1500] | {"token": f"t{at}", "time": at} for at in range(start, start + 20_000))
-        output = engine.process([decoder.decode(json.dumps(record).encode(), None, 0, 0, 0) for record in records])
+    engine, sizes = Engine(EngineConfig(step=2048)), []
+    for start in range(0, 100_000, 10_000):
+        records = (ROWS[at % 1500] | {"token": f"t{at}", "time": at} for at in range(start, start + 10_000))
+        output = engine.process(batch_from(records))
         assert np.isfinite(output.predictions.probabilities).all()
         sizes.append(len(save_engine(engine)))
-    assert sizes[-1] < 1.2 * sizes[2]
+    assert sizes[-1] < 1.2 * sizes[5]
     assert np.mean([(s.probabilities.argmax(axis=1) == s.labels).mean() for s in output.scored]) > 0.88
 
 

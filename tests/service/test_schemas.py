@@ -31,7 +31,7 @@ def test_real_output_fits_them(tmp_path):
     answers = json_lines(predictions)[:50]
     rejects = [reject_message(Refusal("empty", "why"), "t", 0, 1, *more) for more in ((), (3, b"\xff"))]
     messages = {
-        "input": [json.loads(event_record(event, TopicConfig())[1]) for event in list(EventFile(file))[:50]],
+        "input": [json.loads(event_record(event, TopicConfig())[1]) for event in next(iter(EventFile(file)))[:50]],
         "prediction": [*answers, answers],
         "drift": json_lines(drift),
         "reject": list(map(json.loads, rejects)),

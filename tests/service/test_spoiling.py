@@ -170,7 +170,7 @@ def test_a_jump_in_size_that_is_the_signal_stays_the_signal():
         return replace(event, features=event.features | {"e": 1000 * event.features["e"]}, label=1)
 
     events = [failing(e) if e.stream == "s0" and 8000 < e.id < 9000 else e for e in labelled("rare", 3)[:9000]]
-    assert not Served(events).model.state()["learner"]["units"]["slots"].size
+    assert not Served(events).model.state()["model"]["ensemble"]["units"]["slots"].size
 
 
 @pytest.mark.parametrize("ids", [10**9, 3000, 100])

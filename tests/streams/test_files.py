@@ -1,17 +1,24 @@
+import csv
 import gzip
+import io
 import json
+import random
 import re
 import tracemalloc
+from itertools import zip_longest
 
 import pytest
 
+from driftchain.service.replay.time_order import in_time_order, sorted_by_time
+from driftchain.streams.batch import batch_of, concatenated
 from driftchain.streams.decode.decoder import Decoder
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import EVENT, LABEL, Event
+from driftchain.streams.event import EVENT, EVENT_OR_LABEL, Event
+from driftchain.streams.files import event_file, tables
 from driftchain.streams.files.event_file import EventFile
-from driftchain.streams.files.time_order import in_time_order, sorted_by_time
 from driftchain.streams.messages import event_record
+from tests.streams.decoding import decode_all
 
 CLEAN = """stream,time,label,amount,card
 007,2026-03-01,1,41.5,debit
@@ -35,7 +42,9 @@ def read(tmp_path):
     def read(content, encoding="utf-8", on_refusal=None, **config):
         path = tmp_path / "events"
         path.write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
-        return list(EventFile(path, TopicConfig(**config), encoding=encoding, on_refusal=on_refusal))
+        return list(
+            concatenated(list(EventFile(path, TopicConfig(**config), encoding=encoding, on_refusal=on_refusal)))
+        )
 
     return read
 
@@ -46,7 +55,7 @@ def indexed(name):
 
 SAVED_AS = {
     "clean": CLEAN,
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bom": "\ufeff" + CLEAN,
     "accent apart": CLEAN.replace("ü", "u\u0308"),
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -102,7 +111,7 @@ def test_other_encodings_must_be_named(read, encoding):
         (HEADER, "no rows"),
         (b"PK\x03\x04\x14\x00", "Excel"),
         (b"PAR1\x15", "Parquet"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut off"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut off"),
         (json.dumps([{"x": 1}], indent=1), "jq"),
         ("x" * 5_000_000, "line 1 is over"),
     ],
@@ -156,6 +165,41 @@ def test_rows_that_are_no_events_are_rejected_by_line(read):
     assert all(word in refused[line] for line, word in ((4, "units"), (6, "4 cells"), (10, "totals")))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_quoted_cells_and_line_numbers_survive_any_cut_of_the_text(read, monkeypatch, seed):
+    rng, text, rows, bad_lines = random.Random(seed), io.StringIO(), [], []
+    writer = csv.writer(text, quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]), lineterminator="\n")
+    writer.writerow(["id", "note", "x", "more"])
+    for number in range(400):
+        notes = [
+            "w" + "".join(rng.choices(['"', ",", "\n", " ", ', "', "a", "é"], k=rng.randrange(5))) + "w" for _ in "ab"
+        ]
+        row = [f"r{number}", notes[0], number, notes[1], "extra"][: rng.choice([4] * 20 + [2, 3, 5])]
+        writer.writerow(row)
+        if len(row) in (2, 5):
+            bad_lines.append(text.getvalue().count("\n"))
+        else:
+            rows.append((row[0], dict(zip_longest(["note", "x", "more"], row[1:]))))
+    monkeypatch.setattr(event_file, "_READ_BYTES", rng.randrange(400, 900))
+    monkeypatch.setattr(tables, "_LEAST_LINES", 5)
+    refused = []
+    events = read(text.getvalue(), on_refusal=lambda line, refusal: refused.append(line))
+    assert ([(event.id, event.features) for event in events], refused) == (rows, bad_lines)
+
+
+def test_a_stray_quote_does_not_swallow_the_rows_up_to_the_next(read):
+    with pytest.raises(UserError, match="line 3: a quote is not closed"):
+        read('label,x\n1,a\n1,"b\n0,c\n1,"d"\n0,e\n')
+    assert [event.features["x"] for event in read('label,x\n1, "a,b"\n1,12" pipe\n0,5"\n')] == ["a,b", '12" pipe', '5"']
+
+
+@pytest.mark.parametrize(
+    "text", ["+5", ".5", "5.", "1E3", "0x10", "1_0", "-inf", "nan", "NAN", "-NA", "1e999", "١", "1" * 70]
+)
+def test_a_column_of_numbers_reads_as_its_cells_do_among_text(read, text):
+    assert read(f"x\n{text}\n1\n")[0] == read(f"x\n{text}\nword\n")[0]
+
+
 def test_json_lines(read):
     lines = [
         b'\xef\xbb\xbf{"id": "a", "x": 1, "label": 0}\r\n\r\n',
@@ -166,9 +210,9 @@ def test_json_lines(read):
     refused = []
     events = read(b"".join(lines), on_refusal=lambda line, refusal: refused.append(line))
     assert [(event.id, event.kind, event.label) for event in events] == [
-        ("a", EVENT, 0),
+        ("a", EVENT_OR_LABEL, 0),
         (2, EVENT, None),
-        ("a", LABEL, 1),
+        ("a", EVENT_OR_LABEL, 1),
     ]
     assert refused == [3, 5]
 
@@ -178,16 +222,17 @@ def test_a_file_and_its_records_give_the_same_events(read, content):
     decoder = Decoder("default", TopicConfig())
     for event in read(content, categories="c"):
         key, value = event_record(event, TopicConfig())
-        assert decoder.decode(value, key, 0, 0, 0) == event
+        assert decode_all(decoder, [value], key) == [event]
 
 
-@pytest.mark.slow
-def test_memory_does_not_grow_with_the_file(tmp_path):
+def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(event_file, "_READ_BYTES", 1 << 16)
+
     def peak(rows):
         path = tmp_path / "events.csv"
         path.write_text("label,x,name\n" + "".join(f"1,{row}.5,name {row}\n" for row in range(rows)))
         tracemalloc.start()
-        assert sum(1 for _ in EventFile(path)) == rows
+        assert sum(map(len, EventFile(path))) == rows
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
@@ -196,16 +241,17 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
 
 
 def at_hours(hours):
-    return [Event(row, "s", 3600.0 * hour, {}) for row, hour in enumerate(hours)]
+    return [batch_of([Event(row, "s", 3600.0 * hour, {}) for row, hour in enumerate(hours)])]
 
 
 @pytest.mark.parametrize("hours", [[*range(50), *range(50)], range(100, 0, -1)], ids=["by stream", "newest first"])
 def test_an_unsorted_file_is_refused_or_sorted(hours):
     with pytest.raises(UserError, match="--order time"):
         list(in_time_order(at_hours(hours), 3600))
-    assert list(in_time_order(sorted_by_time(at_hours(hours)), 0)) == sorted(at_hours(hours), key=lambda e: e.time)
+    [batch] = in_time_order(sorted_by_time(at_hours(hours)), 0)
+    assert list(batch) == sorted(at_hours(hours)[0], key=lambda event: event.time)
 
 
 def test_jitter_and_lone_wrong_times_are_no_disorder():
     hours = [{0: 99_999, 30: -99_999}.get(row % 60, row / 10 + (-1) ** row * 0.4) for row in range(3000)]
-    assert len(list(in_time_order(at_hours(hours), 3600))) == 3000
+    assert sum(map(len, in_time_order(at_hours(hours), 3600))) == 3000

@@ -3,89 +3,100 @@
 With one sample to a link the core-set loop has a closed form, which is a Kalman update when y f < 1.
 """
 
+import math
+from typing import TypedDict
+
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Singles
 from driftchain.models.compiled import compiled
+from driftchain.models.features.feature_map import FeatureMap
 from driftchain.models.online.class_change import ClassChange
-from driftchain.models.online.turn import FAST_MARGIN, Turn, sign_for
+from driftchain.models.online.member import Input, Member, Refit
+from driftchain.models.online.members.margin_features import fill_margin_features, margin_feature_count, weight_carry
+from driftchain.models.online.turn import Turn, outputs_for, sign_for
 
 NOISE = 4e-4
 PENALTY = 1.0
+REBUILD_VARIANCE = 0.02  # added to every weight's, since no regression carries it over exactly
 
 
-class FastChain:
-    def __init__(self, means: Floats, covariances: Floats) -> None:
-        self.means, self.covariances = means, covariances
+class Saved(TypedDict):
+    means: Floats  # outputs by features
+    covariances: Floats
 
-    @classmethod
-    def fresh(cls, outputs: int, compact_size: int) -> "FastChain":
-        return cls(np.zeros((outputs, compact_size + 2)), np.tile(np.eye(compact_size + 2), (outputs, 1, 1)))
 
-    def run(self, turn: Turn, compact: Singles, margins: Singles) -> None:
-        _run(turn.rows, turn.labels, compact, margins, turn.inputs, self.means, self.covariances, NOISE, PENALTY)
+class FastChain(Member):
+    name = "fast chain"
+    inputs = (Input("fast margin", 0.5),)
+
+    def __init__(self, feature_map: FeatureMap, classes: int) -> None:
+        outputs, size = outputs_for(classes), margin_feature_count(feature_map)
+        self._means, self._covariances = np.zeros((outputs, size)), np.tile(np.eye(size), (outputs, 1, 1))
+
+    def state(self) -> Saved:
+        return {"means": self._means, "covariances": self._covariances}
+
+    def restore(self, saved: Saved) -> None:
+        self._means, self._covariances = saved["means"], saved["covariances"]
+
+    def run(self, turn: Turn, column: int) -> None:
+        items = turn.rows, turn.places, turn.labels, turn.margins
+        _run(*items, turn.features.compact, turn.inputs, column, self._means, self._covariances)
 
     def change_classes(self, change: ClassChange) -> None:
-        # The weight on the slow margin keeps its sign, since that margin changes sign itself.
-        gains = change.spreads(self.means[:, -1], 0)
-        signs = np.ones((change.outputs, self.means.shape[1]))
+        self._means = change.weights_on_margin(self._means, 0)
+        signs = np.ones(self._means.shape)
         signs[:, -1] = change.flips
-        self.means = change.means(self.means, 0)
-        self.means[:, -1] = gains
-        self.covariances = change.spreads(self.covariances, 0, np.eye(self.means.shape[1]))
-        self.covariances *= signs[:, :, None] * signs[:, None, :]
+        covariances = change.spreads(self._covariances, 0, np.eye(self._means.shape[1]))
+        self._covariances = covariances * signs[:, :, None] * signs[:, None, :]
 
-    def remap(self, carry: Floats, novelty: Floats) -> None:
-        """Go over to new features. `carry` maps the weights; `novelty` is the share of each feature that is new."""
-        self.means = self.means @ carry.T
-        self.covariances = carry @ self.covariances @ carry.T + np.diag(novelty)
-
-
-@compiled
-def fill_features(compact: Singles, item: int, features: Floats) -> None:
-    """(h/√size, 1, slow margin), of which the caller sets the last for each output."""
-    scale = 1 / np.sqrt(max(compact.shape[1], 1))
-    for k in range(compact.shape[1]):
-        features[k] = compact[item, k] * scale
-    features[compact.shape[1]] = 1.0
+    def rebuild(self, refit: Refit) -> None:
+        carry, variances = weight_carry(refit.backward), np.append(refit.novelty, (0, 0)) + REBUILD_VARIANCE
+        self._means = self._means @ carry.T
+        self._covariances = carry @ self._covariances @ carry.T + np.diag(variances)
 
 
 @compiled
 def _run(
     rows: Ints,
+    places: Ints,
     labels: Ints,
-    compact: Singles,
     margins: Singles,
+    compact: Singles,
     inputs: Singles,
+    column: int,
     means: Floats,
     covariances: Floats,
-    noise: float,
-    penalty: float,
 ) -> None:
     outputs, size = means.shape
-    features, spread, decay = np.empty(size), np.zeros(size), np.sqrt(1 - noise)
-    for item, label in enumerate(labels):
-        fill_features(compact, item, features)
+    features, spread, decay = np.empty(size), np.empty(size), math.sqrt(1 - NOISE)
+    for item in range(len(rows)):
+        fill_margin_features(compact, places[item], features)
         for c in range(outputs):
             margin = features[size - 1] = np.float64(margins[item, c])
             for k in range(size):
                 margin += means[c, k] * features[k]
-            if label < 0:
-                inputs[rows[item], c, FAST_MARGIN] = margin
+            if labels[item] < 0:
+                inputs[rows[item], c, column] = margin
                 continue
-            sign, gain = sign_for(label, c, outputs), 0.0
+            sign = sign_for(labels[item], c, outputs)
             if sign * margin < 1:
-                variance = 1 / penalty
+                variance = 1 / PENALTY
                 for j in range(size):
                     total = 0.0
                     for k in range(size):
                         total += covariances[c, j, k] * features[k]
                     spread[j] = total
                     variance += total * features[j]
-                gain = 1 / variance
+                for j in range(size):
+                    gain = spread[j] / variance
+                    means[c, j] += gain * (sign - margin)
+                    for k in range(size):
+                        covariances[c, j, k] -= gain * spread[k]
+            flat = covariances[c].reshape(size * size)
+            for k in range(size * size):
+                flat[k] *= 1 - NOISE
             for j in range(size):
-                means[c, j] = decay * (means[c, j] + gain * (sign - margin) * spread[j])
-                scale = gain * spread[j]
-                for k in range(size):
-                    covariances[c, j, k] = (1 - noise) * (covariances[c, j, k] - scale * spread[k])
-                covariances[c, j, j] += noise
+                means[c, j] *= decay
+                covariances[c, j, j] += NOISE

@@ -1,56 +1,83 @@
 """The service's SVC-CVM: one chain for each output, on the feature map's basis, retrained when a step closes."""
 
+import math
+from typing import TypedDict
+
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles
+from driftchain.models.arrays import Ints, Singles
+from driftchain.models.compiled import compiled
+from driftchain.models.features.feature_map import FeatureMap
 from driftchain.models.online.class_change import ClassChange
-from driftchain.models.online.turn import signs_for
+from driftchain.models.online.member import Input, Member, Refit
+from driftchain.models.online.turn import Turn, outputs_for, sign_for
 from driftchain.models.solvers.block_solve import stream_bounds
-from driftchain.models.solvers.chain import Chain, Step
+from driftchain.models.solvers.chain import Link, Step, drifted, solve_link
 
 PENALTY = 1.0
 RELATEDNESS = 2000.0
-# q for each label in a link, so that the chain's memory does not depend on the length of a step.
+# q for each label, so that the chain's memory does not depend on the length of a step.
 NOISE_PER_LABEL = 1e-7
+# Adding the noise costs as much as a small link does. So it is saved up over this many labels.
+LABELS_PER_DRIFT = 1024
 # On y f. Solving more exactly takes more rounds and predicts no better.
 TOLERANCE = 0.2
 RERUN_LINK_ROWS = 2048
+LARGEST_MARGIN = 0.96  # that is turned into log odds
+SLOW_MARGIN = Input("slow margin", 0.5)
 
 
-class SlowChain:
-    def __init__(self, basis: Singles, links: list[tuple[Floats, Floats]]) -> None:
-        self._basis, self._unconverged = basis, 0
-        self._start_from(links)
+class Saved(TypedDict):
+    means: Singles  # outputs by features
+    precisions: Singles
+    undrifted: int  # labels whose noise has yet to be added
 
-    @classmethod
-    def fresh(cls, basis: Singles, outputs: int) -> "SlowChain":
-        return cls(basis, [(np.zeros(basis.shape[1]), np.eye(basis.shape[1])) for _ in range(outputs)])
 
-    @property
-    def links(self) -> list[tuple[Floats, Floats]]:
-        return [(chain.mean, chain.covariance) for chain in self._chains]
+class SlowChain(Member):
+    name = "slow chain"
+    inputs = (SLOW_MARGIN, Input("slow log odds", 0.1))
+    needs_history = True
 
-    def take_unconverged(self) -> int:
-        """How many solves have stopped short of their tolerance since this was last asked."""
-        count, self._unconverged = self._unconverged, 0
-        return count
+    def __init__(self, feature_map: FeatureMap, classes: int) -> None:
+        self._start(feature_map.basis, outputs_for(classes))
+
+    def state(self) -> Saved:
+        means, precisions = map(np.array, zip(*self._links, strict=True))
+        return {"means": means, "precisions": precisions, "undrifted": self._undrifted}
+
+    def restore(self, saved: Saved) -> None:
+        self._undrifted = saved["undrifted"]
+        self._take_links(list(map(Link, saved["means"], saved["precisions"])))
+
+    def run(self, turn: Turn, column: int) -> None:
+        _run(turn.rows, turn.places, turn.labels, turn.features.wide, self.weights, turn.margins, turn.inputs, column)
 
     def change_classes(self, change: ClassChange) -> None:
-        means, covariances = (np.array(parts) for parts in zip(*self.links, strict=True))
-        covariances = change.spreads(covariances, 0, np.eye(means.shape[1]))
-        self._start_from(list(zip(change.means(means, 0), covariances, strict=True)))
+        saved = self.state()
+        precisions = change.spreads(saved["precisions"], 0, np.eye(self._basis.shape[1]))
+        self._take_links(list(map(Link, change.means(saved["means"], 0), precisions)))
+
+    def rebuild(self, refit: Refit) -> None:
+        self._start(refit.feature_map.basis, outputs_for(refit.classes))
+        self.rerun(refit.features.wide, refit.labels, refit.worth)
+        if not np.isfinite(self.weights).all():
+            raise FloatingPointError("the slow chain is not finite on the new features")
 
     def add_link(self, wide: Singles, streams: Ints, labels: Ints, worth: float, first_output: int = 0) -> int:
         """Train on one more link's samples, each of this `worth`. Returns the size of the largest core set."""
-        order = np.argsort(streams, kind="stable")
-        features, bounds = (wide @ self._basis)[order].astype(np.float64), stream_bounds(streams[order])
-        signs, core_set_size = signs_for(labels[order], len(self._chains)), 0
-        for output, chain in enumerate(self._chains[first_output:], first_output):
-            step = Step(features, signs[:, output].copy(), bounds)
-            retrained = chain.add_step(step, NOISE_PER_LABEL * len(labels), PENALTY * worth)
-            core_set_size = max(core_set_size, retrained.core_set_size)
-            self._unconverged += not retrained.converged
-        self._spell_out()
+        order = streams.argsort(kind="stable")
+        features, labels, bounds = (wide @ self._basis)[order], labels[order], stream_bounds(streams[order])
+        links, core_set_size = list(self._links), 0
+        self._undrifted += len(labels)
+        noise = NOISE_PER_LABEL * self._undrifted if self._undrifted >= LABELS_PER_DRIFT else 0.0
+        self._undrifted *= not noise
+        for output in range(first_output, len(links)):
+            prior = drifted(links[output], noise) if noise else links[output]
+            step = Step(features, sign_for(labels, output, len(links)), bounds)
+            links[output], size, converged = solve_link(prior, step, PENALTY * worth, RELATEDNESS, TOLERANCE)
+            core_set_size = max(core_set_size, size)
+            self.unconverged += not converged
+        self._take_links(links)
         return core_set_size
 
     def rerun(self, wide: Singles, labels: Ints, worth: float, first_output: int = 0) -> None:
@@ -59,11 +86,38 @@ class SlowChain:
             link = slice(start, start + RERUN_LINK_ROWS)
             self.add_link(wide[link], np.zeros_like(labels[link]), labels[link], worth, first_output)
 
-    def _start_from(self, links: list[tuple[Floats, Floats]]) -> None:
-        self._chains = [Chain(*link, RELATEDNESS, tol=TOLERANCE) for link in links]
-        self._spell_out()
+    def _start(self, basis: Singles, outputs: int) -> None:
+        self._basis, self._undrifted, size = basis, 0, basis.shape[1]
+        self._take_links([Link(np.zeros(size, np.float32), np.eye(size, dtype=np.float32))] * outputs)
 
-    def _spell_out(self) -> None:
-        """The links as weights on the wide features, so that serving needs no projection."""
-        means = np.array([chain.mean for chain in self._chains], np.float32).reshape(-1, self._basis.shape[1])
-        self.weights: Singles = means @ self._basis.T
+    def _take_links(self, links: list[Link]) -> None:
+        self._links = links
+        # The links as weights on the wide features, so that serving needs no projection.
+        self.weights: Singles = np.array([link.mean for link in links]) @ self._basis.T
+
+
+@compiled
+def _run(
+    rows: Ints,
+    places: Ints,
+    labels: Ints,
+    wide: Singles,
+    weights: Singles,
+    margins: Singles,
+    inputs: Singles,
+    column: int,
+) -> None:
+    """Not by BLAS, which rounds a row differently in batches of different sizes."""
+    for item in range(len(rows)):
+        place = places[item]
+        for c in range(len(weights)):
+            margin = np.float32(0)
+            for k in range(wide.shape[1]):
+                margin += wide[place, k] * weights[c, k]
+            # The other members build on this margin, and must not be spoiled with it.
+            margins[item, c] = margin if abs(margin) < math.inf else np.float32(0)
+            if labels[item] < 0:
+                inputs[rows[item], c, column] = margin
+                # The squared hinge estimates 2p − 1.
+                sure = min(max(np.float64(margin), -LARGEST_MARGIN), LARGEST_MARGIN)
+                inputs[rows[item], c, column + 1] = math.log((1 + sure) / (1 - sure)) / 2

@@ -1,12 +1,17 @@
 """Each stream's TPMSVM, linear in the compact features, updated by generalized KKT as its labels arrive."""
 
+import math
+from typing import TypedDict
+
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles, State, grown
-from driftchain.models.compiled import compiled
+from driftchain.models.arrays import Floats, Ints, Mask, Singles, grown
+from driftchain.models.compiled import compiled, jitable
+from driftchain.models.features.feature_map import FeatureMap
 from driftchain.models.online.class_change import ClassChange
-from driftchain.models.online.turn import TWIN, Turn
+from driftchain.models.online.member import Input, Member, Refit
+from driftchain.models.online.turn import Turn
 from driftchain.models.solvers.plane import (
     automatic_thresholds,
     plane_bias,
@@ -26,181 +31,220 @@ CLIP = 3.0
 Classes = NDArray[np.uint8]
 
 
-class Twins:
+class Saved(TypedDict):
+    counts: Ints  # each stream's labels so far
+    planes: Floats  # streams by classes by (w, b)/|w|; all 0 where the twin abstains
+    admissions: int
+    # The filled places of every stream's ring, end to end.
+    samples: Singles
+    labels: Classes
+    weights: Floats
+    in_problem: Mask
+
+
+class Twins(Member):
     """Every array has a row for each stream. A ring holds the stream's newest samples; `in_problem` marks the kept."""
 
-    def __init__(self, state: State | None = None, compact_size: int = 0) -> None:
-        self.samples: Singles = np.zeros((0, RING, compact_size), np.float32)
-        self.labels = np.zeros((0, RING), np.uint8)
-        self.weights = np.zeros((0, RING))
-        self.in_problem = np.zeros((0, RING), bool)
-        self.counts = np.zeros(0, np.int64)
-        # Streams by classes by (w, b)/|w|; all 0 where the twin abstains.
-        self.planes = np.zeros((0, 0, compact_size + 1))
-        self.admissions = 0
-        if state:
-            self.counts, self.planes = np.array(state["counts"]), np.array(state["planes"])
-            self.admissions = state["admissions"]
-            for name, rows in state["rings"].items():
-                ring = np.zeros((len(self.counts), RING, *rows.shape[1:]), rows.dtype)
-                ring[self._filled()] = rows
-                setattr(self, name, ring)
+    name = "twins"
+    inputs = (Input("twin"),)
 
-    def state(self) -> State:
+    def __init__(self, feature_map: FeatureMap, classes: int) -> None:
+        size = len(feature_map.expansion.whitening)
+        self._samples, self._labels = np.zeros((0, RING, size), np.float32), np.zeros((0, RING), np.uint8)
+        self._weights, self._in_problem = np.zeros((0, RING)), np.zeros((0, RING), bool)
+        self._counts, self._planes = np.zeros(0, np.int64), np.zeros((0, max(classes, 2), size + 1))
+        self._admissions = 0
+
+    def state(self) -> Saved:
         filled = self._filled()
-        rings = {name: getattr(self, name)[filled] for name in ("samples", "labels", "weights", "in_problem")}
-        return {"counts": self.counts, "planes": self.planes, "admissions": self.admissions, "rings": rings}
+        return {
+            "counts": self._counts,
+            "planes": self._planes,
+            "admissions": self._admissions,
+            "samples": self._samples[filled],
+            "labels": self._labels[filled],
+            "weights": self._weights[filled],
+            "in_problem": self._in_problem[filled],
+        }
 
-    def run(self, turn: Turn, compact: Singles, classes: int, streams: int) -> int:
-        """Returns how many solves stopped short of their tolerance."""
-        if streams > len(self.counts) or classes > self.planes.shape[1]:
-            self.samples, self.labels = grown(self.samples, streams), grown(self.labels, streams)
-            self.weights, self.in_problem = grown(self.weights, streams), grown(self.in_problem, streams)
-            self.counts, self.planes = grown(self.counts, streams), grown(self.planes, streams, classes)
-        rings = self.samples, self.labels, self.weights, self.in_problem, self.counts, self.planes
-        admissions, unconverged = _run(turn.rows, turn.streams, turn.labels, compact, turn.inputs, *rings)
-        self.admissions += admissions
-        return unconverged
+    def restore(self, saved: Saved) -> None:
+        self.make_room(len(saved["counts"]))
+        self._counts, self._planes, self._admissions = saved["counts"], saved["planes"], saved["admissions"]
+        filled = self._filled()
+        self._samples[filled], self._labels[filled] = saved["samples"], saved["labels"]
+        self._weights[filled], self._in_problem[filled] = saved["weights"], saved["in_problem"]
+
+    def run(self, turn: Turn, column: int) -> None:
+        items = turn.rows, turn.places, turn.streams, turn.labels, turn.features.compact, turn.inputs, column
+        rings = self._samples, self._labels, self._weights, self._in_problem, self._counts, self._planes
+        item = -1
+        while (item := _run_until_update(item + 1, *items, *rings)) < len(turn.rows):
+            self._admissions += self._solve(turn.streams[item])
 
     def change_classes(self, change: ClassChange) -> None:
         """A twin that still holds a sample of a retired class starts afresh."""
-        labels, numbers = change.numbers[self.labels * self._filled()], change.numbers[: self.planes.shape[1]]
+        labels = change.numbers[self._labels * self._filled()]
         self.retire_streams(np.flatnonzero(((labels < 0) & self._filled()).any(axis=1)))
-        self.labels = labels.clip(0).astype(np.uint8)
-        self.planes = grown(np.compress(numbers >= 0, self.planes, 1), 0, change.classes)
+        self._labels = labels.clip(0).astype(np.uint8)
+        self._planes = grown(np.compress(change.numbers[:-1] >= 0, self._planes, 1), 0, change.classes)
 
-    def margins(self, streams: Ints, compact: Singles) -> Floats:
-        return _margins(self.planes, streams, compact)
-
-    def remap(self, carry: Floats) -> None:
-        """Carry the rings over to new compact features, [old, 1] @ carry, and solve them again."""
-        filled, matrix, shift = self._filled(), carry[:-1], carry[-1]
+    def rebuild(self, refit: Refit) -> None:
+        """Carry the rings over to the new compact features, and solve them again."""
+        filled, matrix, shift = self._filled(), refit.forward[:-1], refit.forward[-1]
         samples = np.zeros((*filled.shape, len(shift)), np.float32)
-        samples[filled] = self.samples[filled] @ matrix.astype(np.float32) + shift
-        self.samples, self.planes = samples, np.zeros((*self.planes.shape[:2], len(shift) + 1))
-        for stream in np.flatnonzero(self.counts >= LABELS_PER_UPDATE).tolist():
-            ring = self.samples[stream], self.labels[stream], self.weights[stream], self.in_problem[stream]
-            _update(*ring, self.counts[stream], self.planes[stream])
+        samples[filled] = self._samples[filled] @ matrix.astype(np.float32) + shift
+        self._samples, self._planes = samples, np.zeros((*self._planes.shape[:2], len(shift) + 1))
+        for stream in np.flatnonzero(self._counts >= LABELS_PER_UPDATE).tolist():
+            self._solve(stream)
+
+    def make_room(self, streams: int) -> None:
+        self._samples, self._labels = grown(self._samples, streams), grown(self._labels, streams)
+        self._weights, self._in_problem = grown(self._weights, streams), grown(self._in_problem, streams)
+        self._counts, self._planes = grown(self._counts, streams), grown(self._planes, streams)
 
     def retire_streams(self, slots: Ints) -> None:
-        slots = slots[slots < len(self.counts)]
-        self.counts[slots] = self.planes[slots] = 0
+        self._counts[slots] = self._planes[slots] = 0
+
+    def margins(self, streams: Ints, places: Ints, compact: Singles) -> Floats:
+        """Each sample's distance from its own stream's planes."""
+        margins = np.zeros((len(streams), self._planes.shape[1]))
+        _margins(self._planes, streams, places, compact, margins)
+        return margins
+
+    def take_admissions(self) -> int:
+        admissions, self._admissions = self._admissions, 0
+        return admissions
+
+    def _solve(self, stream: int) -> int:
+        ring = self._samples[stream], self._labels[stream], self._weights[stream], self._in_problem[stream]
+        admissions, unconverged = _update(*ring, self._counts[stream], self._planes[stream], np.empty(ring[0].shape))
+        self.unconverged += unconverged
+        return admissions
 
     def _filled(self) -> Mask:
-        return np.arange(RING) < self.counts[:, None]
+        return np.arange(RING) < self._counts[:, None]
 
 
-@compiled
+@jitable
 def _distance(planes: Floats, c: int, samples: Singles, row: int) -> float:
     distance = planes[c, samples.shape[1]]
     for k in range(samples.shape[1]):
         distance += planes[c, k] * samples[row, k]
-    return float(distance)
+    return distance  # type: ignore[no-any-return]
 
 
 @compiled
-def _margins(planes: Floats, streams: Ints, compact: Singles) -> Floats:
-    margins = np.zeros((len(streams), planes.shape[1]))
-    for item, stream in enumerate(streams):
-        if stream >= 0:
-            for c in range(planes.shape[1]):
-                margins[item, c] = _distance(planes[stream], c, compact, item)
-    return margins
+def _margins(planes: Floats, streams: Ints, places: Ints, compact: Singles, margins: Floats) -> None:
+    for item in range(len(streams)):
+        for c in range(planes.shape[1] if streams[item] >= 0 else 0):
+            margins[item, c] = _distance(planes[streams[item]], c, compact, places[item])
 
 
 @compiled
-def _run(
+def _run_until_update(
+    start: int,
     rows: Ints,
+    places: Ints,
     streams: Ints,
     labels: Ints,
     compact: Singles,
     inputs: Singles,
+    column: int,
     samples: Singles,
     ring_labels: Classes,
     weights: Floats,
     in_problem: Mask,
     counts: Ints,
     planes: Floats,
-) -> tuple[int, int]:
-    admissions = unconverged = 0
-    for item, label in enumerate(labels):
+) -> int:
+    """Returns the item after which its stream's twin must be solved again, or the number of items."""
+    classes = planes.shape[1]
+    for item in range(start, len(rows)):
         stream = streams[item]
         if stream < 0:
             continue
-        if label < 0:
-            classes, own = planes.shape[1], planes[stream]
+        if labels[item] < 0:
+            last = 0.0
             for c in range(classes):
-                margin = min(max(_distance(own, c, compact, item), -CLIP), CLIP)
-                if classes > 2:
-                    inputs[rows[item], c, TWIN] = margin
-                else:
-                    inputs[rows[item], 0, TWIN] += (c - 0.5) * margin
+                margin = min(max(_distance(planes[stream], c, compact, places[item]), -CLIP), CLIP)
+                inputs[rows[item], c if classes > 2 else 0, column] = margin if classes > 2 else (margin - last) / 2
+                last = margin
             continue
-        place = counts[stream] % RING
+        at = counts[stream] % RING
         for k in range(compact.shape[1]):
-            samples[stream, place, k] = compact[item, k]
-        ring_labels[stream, place], weights[stream, place], in_problem[stream, place] = label, 0.0, False
+            samples[stream, at, k] = compact[places[item], k]
+        ring_labels[stream, at], weights[stream, at], in_problem[stream, at] = labels[item], 0.0, False
         counts[stream] += 1
         if counts[stream] % LABELS_PER_UPDATE == 0:
-            admitted, unsolved = _update(
-                samples[stream],
-                ring_labels[stream],
-                weights[stream],
-                in_problem[stream],
-                counts[stream],
-                planes[stream],
-            )
-            admissions, unconverged = admissions + admitted, unconverged + unsolved
-    return admissions, unconverged
+            return item
+    return len(rows)
 
 
 @compiled
 def _update(
-    samples: Singles, labels: Classes, weights: Floats, in_problem: Mask, count: int, planes: Floats
+    samples: Singles, labels: Classes, weights: Floats, in_problem: Mask, count: int, planes: Floats, rows: Floats
 ) -> tuple[int, int]:
     """Admit the newest samples and solve each class's plane again. Counts rows admitted, and solves cut short."""
     filled, size = min(count, RING), samples.shape[1]
-    sums, everything = np.zeros((len(planes), size)), np.zeros(size)
-    for i in range(filled):
+    own, is_new, kept = np.empty(RING, np.int64), np.empty(RING, np.bool_), np.empty(RING, np.bool_)
+    distances, solution, pulls = np.empty(RING), np.empty(RING), np.empty(RING)
+    everything, others = np.empty(size), np.empty(size)
+    for k in range(size):
+        everything[k] = 0
+    for at in range(filled):
         for k in range(size):
-            sums[labels[i], k] += samples[i, k]
-            everything[k] += samples[i, k]
+            everything[k] += samples[at, k]
     admissions = unconverged = 0
     for c in range(len(planes)):
-        own, plane = np.flatnonzero(labels[:filled] == c), planes[c]
-        if len(own) == 0 or len(own) == filled:
-            plane[:] = 0
-            continue
-        distances, is_new = np.empty(len(own)), np.empty(len(own), np.bool_)
-        own_weights, kept = weights[own], in_problem[own]
         # Without a plane there is nothing to judge rows by, so all are new and all are admitted.
-        unjudged = not plane.any()
-        for i, place in enumerate(own):
-            distances[i] = _distance(planes, c, samples, int(place))
-            is_new[i] = unjudged or (count - 1 - place) % RING < LABELS_PER_UPDATE
-        keep_within, admit_within = automatic_thresholds(distances, is_new, kept)
-        admissions += select_rows(distances, own_weights, is_new, kept, keep_within, admit_within, NU)
-
-        others = (everything - sums[c]) / (filled - len(own))
-        chosen = own[kept]
-        rows, pulls = np.empty((len(chosen), size)), np.zeros(len(chosen))
-        for i, place in enumerate(chosen):
-            for k in range(size):
-                rows[i, k] = samples[place, k]
-                pulls[i] += rows[i, k] * others[k]
-        bound, solution = upper_bound(NU, len(own)), own_weights[kept]
-        project_weights(solution, distances[kept], bound)
-        total, scores, gap = solve_plane(rows, False, pulls, solution, bound, TOLERANCE, MOST_SWEEPS)
-        unconverged += gap > TOLERANCE
-        for i, place in enumerate(own):
-            in_problem[place], weights[place] = kept[i], 0.0
-        for i, place in enumerate(chosen):
-            weights[place] = solution[i]
-
-        length = np.sqrt(((total - others) ** 2).sum())
-        # μ lies in the class's reduced hull, so there is no plane to tell them apart.
-        scale = 1 / length if length > TOLERANCE else 0.0
+        unjudged, n = True, 0
+        for k in range(size + 1):
+            unjudged &= planes[c, k] == 0
+        for at in range(filled):
+            own[n] = at
+            n += labels[at] == c
         for k in range(size):
-            plane[k] = (total[k] - others[k]) * scale
-        plane[size] = plane_bias(solution, scores, bound) * scale
+            others[k] = everything[k]
+        for i in range(n):
+            at = own[i]
+            distances[i], solution[i], kept[i] = _distance(planes, c, samples, at), weights[at], in_problem[at]
+            is_new[i] = unjudged or (count - 1 - at) % RING < LABELS_PER_UPDATE
+            for k in range(size):
+                others[k] -= samples[at, k]
+        for k in range(size + 1):
+            planes[c, k] = 0
+        if n == 0 or n == filled:
+            continue
+        keep_within, admit_within = automatic_thresholds(distances[:n], is_new, kept)
+        admissions += select_rows(distances[:n], solution, is_new, kept, keep_within, admit_within, NU)
+
+        for k in range(size):
+            others[k] /= filled - n
+        bound, chosen = upper_bound(NU, n), 0
+        for i in range(n):
+            at = own[i]
+            in_problem[at], weights[at] = kept[i], 0.0
+            if kept[i]:
+                pull = 0.0
+                for k in range(size):
+                    rows[chosen, k] = samples[at, k]
+                    pull += samples[at, k] * others[k]
+                own[chosen], solution[chosen], distances[chosen], pulls[chosen] = at, solution[i], distances[i], pull
+                chosen += 1
+        project_weights(solution[:chosen], distances, bound)
+        total, scores, gap = solve_plane(
+            rows[:chosen], np.bool_(False), pulls, solution, bound, TOLERANCE, np.int64(MOST_SWEEPS)
+        )
+        unconverged += gap > TOLERANCE
+        for i in range(chosen):
+            weights[own[i]] = solution[i]
+
+        squares = 0.0
+        for k in range(size):
+            squares += (total[k] - others[k]) * (total[k] - others[k])
+        # Where μ lies in the class's reduced hull, there is no plane to tell them apart.
+        scale = 1 / math.sqrt(squares) if squares > TOLERANCE * TOLERANCE else 0.0
+        for k in range(size):
+            planes[c, k] = (total[k] - others[k]) * scale
+        planes[c, size] = plane_bias(solution[:chosen], scores, bound) * scale
     return admissions, unconverged

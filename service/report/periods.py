@@ -1,28 +1,39 @@
 """What a run's report is drawn from. Neighbouring steps merge as the run grows, so its size is bounded."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from driftchain.models.arrays import Floats, grown, room_for
 from driftchain.service.engine.observations import Names, Scored
-from driftchain.service.monitoring.quality import CONFIDENCE_BINS, Outcomes
+from driftchain.service.monitoring.scoring import CONFIDENCE_BINS, Outcomes, Scorecard
 
 PERIODS = 256
 MAX_NAMES = 20_000
 MAX_EPISODES = 500
-LABELS, SERVED, MAJORITY, REPEAT_LAST, LOSS, MAJORITY_LOSS = range(6)
+LABELS, SERVED, MAJORITY, REPEAT_LAST, LOSS, MAJORITY_LOSS, UNANSWERED = range(7)
 # At first every feature's effect changes, because the model is still learning it.
 _LEARNING_LABELS = 2000
 
 
-class History:
+class Means(NamedTuple):
+    """For each label, over the whole run or for each of some columns."""
+
+    served: Any
+    majority: Any
+    repeat_last: Any
+    loss: Any
+    majority_loss: Any
+
+
+class Periods:
     """A period is `span` steps. The last axis of each table runs over periods."""
 
     def __init__(self) -> None:
         self.span, self.steps = 1, 0
-        self.totals = np.zeros((6, PERIODS))
+        self.totals = np.zeros((UNANSWERED + 1, PERIODS))
+        self.card = Scorecard()
         self.times = np.full(PERIODS, np.nan)  # of each period's first label
         self.stream_rows: dict[str, int] = {}
         self.streams = np.zeros((0, 2, PERIODS), np.float32)  # labels, and wrong answers
@@ -33,22 +44,23 @@ class History:
         self.alarms = 0
 
     @property
-    def periods(self) -> int:
+    def count(self) -> int:
         return -(-self.steps // self.span)
 
-    def means(self) -> Floats:
-        """Each row of `totals`, per label over the whole run."""
-        means: Floats = self.totals.sum(axis=1) / self.totals[LABELS].sum()
-        return means
+    def means(self, starts: list[int] | None = None) -> Means:
+        """Over the whole run, or over the periods from each of `starts` to the next."""
+        totals = self.totals.sum(axis=1) if starts is None else np.add.reduceat(self.totals, starts, axis=1)
+        totals[LOSS] += totals[UNANSWERED] * self.card.loss_of_no_answer
+        return Means(*totals[SERVED:UNANSWERED] / np.maximum(totals[LABELS], 1))
 
-    def see_labels(self, step: int, names: Names, scored: Scored, outcomes: Outcomes) -> None:
-        period = self._period(step)
+    def see_labels(self, step: int, names: Names, scored: Scored, outcomes: Outcomes, majority_losses: Floats) -> None:
+        period, answered = self._period(step), outcomes.confidence > 0
+        self.card.add(scored.probabilities, scored.labels)
         right = [~outcomes.wrong, scored.majority == scored.labels, scored.repeat_last == scored.labels]
-        losses = [outcomes.loss.sum(), outcomes.majority_loss.sum()]
+        losses = [outcomes.loss.sum(), majority_losses.sum(), np.count_nonzero(~answered)]
         self.totals[:, period] += np.array([len(scored.labels), *map(np.count_nonzero, right), *losses])
         self.times[period] = np.fmin(self.times[period], scored.times[0])
 
-        answered = outcomes.confidence > 0
         confidence, count = outcomes.confidence[answered], self.reliability.shape[1]
         bins = np.minimum(confidence * count, count - 1).astype(np.int64)
         self.reliability += [np.bincount(bins, weights, count) for weights in (None, confidence, right[0][answered])]

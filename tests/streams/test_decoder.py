@@ -6,17 +6,22 @@ import msgspec
 import numpy as np
 import pytest
 
+from driftchain.streams.batch import Batch, batch_of
 from driftchain.streams.decode.decoder import Decoder
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, Event, Predictions, Refusal
+from driftchain.streams.intake import Intake
 from driftchain.streams.messages import event_record, prediction_messages, reject_message
+from driftchain.streams.records import Record
+from driftchain.streams.state.snapshots import seal, unseal
+from tests.streams.decoding import decode_all
 
 MARCH = 1772360100.0  # 2026-03-01T10:15:00Z
 
 
 def decode(record, key=None, **config):
     value = record if isinstance(record, bytes | None) else json.dumps(record).encode()
-    return Decoder("t", TopicConfig(**config)).decode(value, key, 2, 17, 5000)
+    return decode_all(Decoder("t", TopicConfig(**config)), [value], key, 2, 17, 5000)[0]
 
 
 def test_the_documented_shape():
@@ -29,7 +34,7 @@ def test_the_documented_shape():
 def test_defaults_come_from_the_record():
     assert decode({"x": 1}) == Event("t:2:17", "t", 5.0, {"x": 1}, names_stream=False, states_time=False)
     assert [event.id for event in decode([{"x": 1}, {"x": 2}])] == ["t:2:17:0", "t:2:17:1"]
-    assert Decoder("t", TopicConfig()).decode(b"{}", None, 0, 0, -1).time is None
+    assert decode_all(Decoder("t", TopicConfig()), [b"{}"], timestamp=-1)[0].time is None
     assert decode([]) == []
 
 
@@ -157,7 +162,7 @@ def test_predictions_hold_only_the_classes_known_to_each():
     probabilities = np.array([[0, 0], [0.9, 0], [0.25, 0.75]])
     predictions = Predictions(np.array([0, 2, 3]), probabilities, np.array([0, 0, 4]), [True, "b"])
     first = {"id": "a", "stream": "s", "time": "2026-03-01T10:15:00Z"}
-    assert list(map(json.loads, prediction_messages(events, predictions))) == [
+    assert list(map(json.loads, prediction_messages(batch_of(events), predictions))) == [
         first | {"prediction": None, "probabilities": {}, "step": 0},
         {"id": 7, "stream": '"', "time": None, "prediction": True, "probabilities": {"true": 0.9}, "step": 0},
         first | {"prediction": "b", "probabilities": {"true": 0.25, "b": 0.75}, "step": 4},
@@ -195,24 +200,31 @@ def is_clean(cell):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_every_path_reads_a_record_alike_whatever_came_before(seed):
-    rng, seasoned = random.Random(seed), Decoder("t", TopicConfig())
-    for _ in range(1500):
-        record = random_record(rng)
-        value = json.dumps(record).encode()
-        # A byte-order mark forces the careful parser.
-        careful = Decoder("t", TopicConfig()).decode(b"\xef\xbb\xbf" + value, None, 0, 0, 0)
-        assert seasoned.decode(value, None, 0, 0, 0) == careful, record
-        if isinstance(careful, Event) and careful.id != "t:0:0":
-            assert seasoned.decode(b"[%s]" % value, None, 0, 0, 0) == [careful], record
+    rng = random.Random(seed)
+    values = [json.dumps(random_record(rng)).encode() for _ in range(1500)]
+    assert_read_alike(values, TopicConfig())
+    assert_read_alike([b"[%s]" % value for value in values], TopicConfig())
 
 
-@pytest.mark.parametrize("names", [("id", "a", "label", "b", "c"), ("a", "Label", "stream"), ('"', "a")])
-@pytest.mark.parametrize("config", [TopicConfig(), TopicConfig(ignore="b", constant_label=1, role="events")])
-def test_flat_records_of_one_shape_read_as_they_do_alone(names, config):
-    rng, seasoned = random.Random(0), Decoder("t", config)
-    for _ in range(500):
-        value = json.dumps({name: rng.choice(VALUES) for name in names}).encode()
-        assert seasoned.decode(value, None, 0, 0, 0) == Decoder("t", config).decode(value, None, 0, 0, 0), value
+def assert_read_alike(values, config):
+    # A byte-order mark forces the careful parser.
+    careful = decode_all(Decoder("t", config), [b"\xef\xbb\xbf" + value for value in values])
+    seasoned = Decoder("t", config)
+    for start in range(0, len(values), 10):
+        assert decode_all(seasoned, values[start : start + 10]) == careful[start : start + 10], values[start:]
+
+
+@pytest.mark.parametrize(
+    "names", [("id", "a", "label", "b", "c"), ("a", "Label", "stream"), ('"', "a"), ("id", "ID", "a")]
+)
+@pytest.mark.parametrize(
+    "config",
+    [{}, {"ignore": "b", "constant_label": 1, "role": "events"}, {"id": "a", "stream": "b", "categories": "c"}],
+)
+def test_flat_records_of_much_the_same_shape_read_as_they_do_alone(names, config):
+    rng = random.Random(0)
+    records = [{name: rng.choice(VALUES) for name in names if rng.random() < 0.9} for _ in range(500)]
+    assert_read_alike([json.dumps(record).encode() for record in records], TopicConfig(**config))
 
 
 @pytest.mark.parametrize(
@@ -229,7 +241,7 @@ def test_an_event_that_is_written_reads_back_the_same(config):
         event = decode(random_record(rng), categories=config.categories)
         if isinstance(event, Event) and event.kind != EVENT_OR_LABEL and event.names_stream:
             key, value = event_record(event, config)
-            again = decoder.decode(value, key, 0, 0, 0)
+            [again] = decode_all(decoder, [value], key)
             assert str(again.id) == str(event.id)
             if again.kind == EVENT_OR_LABEL:  # it has gained an id, and nulls alone could be a label message's
                 assert set(again.features.values()) == {None}
@@ -243,18 +255,19 @@ def test_an_event_that_is_written_reads_back_the_same(config):
 def test_damaged_records_never_raise_and_always_fit_the_journal(seed):
     rng, outcomes = random.Random(seed), set()
     decoders = [Decoder("t", TopicConfig(**config)) for config in ({}, {"id": "$key.a", "categories": ["*"]})]
-    for _ in range(3000):
-        value = bytearray(json.dumps(rng.choice([random_record(rng), [random_record(rng)]])).encode())
-        for _ in range(rng.randrange(3)):
+    for _ in range(100):
+        values = [
+            bytearray(json.dumps(rng.choice([random_record(rng), [random_record(rng)]])).encode()) for _ in range(30)
+        ]
+        for value in rng.choices(values, k=30):
             at = rng.randrange(len(value) + 1)
             value[at : at + rng.randrange(3)] = rng.choice([rng.randbytes(1), b"9" * 25, b"e9", b"[", b"\\ud800", b""])
-        decoded = rng.choice(decoders).decode(bytes(value), rng.choice([None, b"\xff", b'{"a": 1}']), 0, 0, 0)
-        for read in decoded if isinstance(decoded, list) else [decoded]:
-            outcomes.add(type(read))
-            if isinstance(read, Refusal):
-                assert len(reject_message(read, "t", 0, 0)) < 1000
-            else:
-                assert all(map(is_clean, read.features.values())), value
-                assert Event(*msgspec.msgpack.decode(msgspec.msgpack.encode(read))) == read
-                event_record(read, TopicConfig())
+        key = rng.choice([None, b"\xff", b'{"a": 1}'])
+        intake = Intake([Record("t", 0, 0, 0, key, bytes(value)) for value in values], {"t": rng.choice(decoders)})
+        assert all(len(reject) < 1000 for reject in intake.rejects([], [], with_bytes=False)[1])
+        assert list(unseal(seal(intake.batch), Batch)) == list(intake.batch)
+        for event in intake.batch:
+            assert all(map(is_clean, event.features.values())), values
+            event_record(event, TopicConfig())
+        outcomes |= set(map(type, [*intake.batch, *intake.refusals.values()]))
     assert outcomes == {Event, Refusal}

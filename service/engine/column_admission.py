@@ -1,6 +1,6 @@
 """Which new field names get a column. A producer that uses an id as a field name brings a new one in every event."""
 
-from typing import Any
+from typing import TypedDict
 
 # So many events may bring new columns unquestioned. Sound input seldom needs more.
 TRUSTED_EVENTS = 16
@@ -9,14 +9,18 @@ ROOMY, CROWDED = (3, 16_384), (16, 512)
 MAX_CANDIDATES = 16_384
 
 
+class Saved(TypedDict):
+    trusted: list[int]  # the events that have brought columns unquestioned
+    candidates: dict[str, tuple[int, int]]  # for each name: its sightings, and the event of the first
+
+
 class Admission:
-    def __init__(self, state: dict[str, Any] | None = None) -> None:
+    def __init__(self, state: Saved | None = None) -> None:
         state = state or {"trusted": [], "candidates": {}}
         self._trusted: list[int] = list(state["trusted"])
-        # For each name: its sightings, and the event of the first.
         self._candidates: dict[str, tuple[int, int]] = dict(state["candidates"])
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Saved:
         return {"trusted": self._trusted, "candidates": self._candidates}
 
     def allows(self, name: str, event: int, is_crowded: bool) -> bool:

@@ -1,0 +1,53 @@
+"""Fits a new feature map to the history, with all that the members need to go over to it."""
+
+import functools
+
+import numpy as np
+
+from driftchain.models.arrays import Floats, Ints, Mask, Singles
+from driftchain.models.features.feature_map import describe
+from driftchain.models.features.map_fitting import NARROW, fit_feature_map
+from driftchain.models.features.rare_columns import useless_rare_columns
+from driftchain.models.features.subspace import regression, with_label_directions
+from driftchain.models.online.member import Refit
+from driftchain.models.online.turn import outputs_for, signs_for
+
+FITTING_ROWS = 2048
+NEWEST_FITTING_ROWS = 256
+PROBE_ROWS = 512
+
+
+@functools.lru_cache(maxsize=1)
+def fitting_rows(count: int) -> Ints:
+    """The newest, and a sample of the others."""
+    older = max(count - NEWEST_FITTING_ROWS, 0)
+    spread = np.random.default_rng(0).choice(older, min(older, FITTING_ROWS - NEWEST_FITTING_ROWS), replace=False)
+    return np.concatenate((np.sort(spread), np.arange(older, count)))
+
+
+def probe_rows(count: int) -> Ints:
+    """Those on which the old features are compared with the new."""
+    return fitting_rows(count)[-PROBE_ROWS:]
+
+
+def refit_on(
+    cells: Floats, streams: Ints, labels: Ints, is_text: Mask, old: Singles, kernel: bool, classes: int, worth: float
+) -> tuple[Refit, bool]:
+    """`old` holds the old compact features of the probe rows. Also says whether rare columns were found useless."""
+    rows, outputs = fitting_rows(len(labels)), outputs_for(classes)
+    signs = signs_for(labels, outputs)
+    useless = useless_rare_columns(cells, signs)
+    cells[:, useless] = np.nan
+    feature_map = fit_feature_map(cells[rows], is_text, kernel, outputs)
+    features = describe(feature_map.scaling, feature_map.expansion, cells, np.arange(len(cells)))
+    if (columns := features.scores.shape[1]) > NARROW:
+        basis = with_label_directions(feature_map.basis, features.wide[:, : 1 + columns], signs.astype(np.float32))
+        feature_map = feature_map._replace(basis=basis)
+
+    new = features.compact[probe_rows(len(labels))]
+    forward, backward = regression(old, new), regression(new, old)
+    if not np.isfinite(forward.sum() + backward.sum()):
+        raise FloatingPointError("the new features are not finite")
+    novelty = ((new - old @ forward[:-1] - forward[-1]).var(axis=0) / (new.var(axis=0) + 1e-9)).clip(0, 1)
+    refit = Refit(feature_map, features, streams, labels, classes, rows, worth, forward, backward, novelty)
+    return refit, bool(useless.any())

@@ -1,0 +1,149 @@
+"""Turns a batch's cells into a matrix with a fixed place for each column, with no declared schema."""
+
+import math
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftchain.models.arrays import Floats, Ints, Mask
+from driftchain.models.compiled import compiled
+from driftchain.service.engine import column_admission
+from driftchain.service.engine.fingerprints import SPREAD, checksum, mixed
+from driftchain.streams.batch import Cells
+from driftchain.streams.state import slots
+
+# Squares and sums of cells this large still fit a float.
+LARGEST_CELL = 1e100
+# For each of a batch's names: its checksum, the slots of its numbers and of its text, and the rows they start at.
+_CHECKSUM, _SLOT, _FIRST_ROW = 0, 1, 3
+
+
+class Encoded(NamedTuple):
+    cells: Floats  # rows by columns, NaN where missing
+    fingerprints: Ints  # of each row's cells, those with no column included
+    ignored: int  # cells that have no column
+
+
+class Saved(TypedDict):
+    slots: slots.Saved  # a key is the name behind "n" for numbers or "t" for text
+    admission: column_admission.Saved | None
+
+
+class Columns:
+    """A column is a name and a kind, so a field that holds both numbers and text fills two.
+
+    A text cell is the CRC-32 of its category. That needs no table, however many categories there are.
+    """
+
+    def __init__(self, limit: int, saved: Saved | None = None) -> None:
+        self._slots = slots.Slots(limit, saved["slots"] if saved else None)
+        self._admission = column_admission.Admission(saved["admission"] if saved else None)
+        self.names: list[str | None] = []
+        self.is_text: list[bool] = []
+        self._describe()
+
+    def state(self) -> Saved:
+        return {"slots": self._slots.state(), "admission": self._admission.state()}
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def read(self, cells: Cells) -> Encoded:
+        """By the columns that there are. This changes nothing."""
+        return self._encode(cells, self._places(cells.names), self._slots.seen.copy(), 0)
+
+    def take(self, cells: Cells, first_event: int, now: int) -> Encoded:
+        """The same, but new names may earn a column. `first_event` counts the events before these."""
+        encoded = self._encode(cells, self._places(cells.names), self._slots.seen, now)
+        if not encoded.ignored:
+            return encoded
+        cells = cells.packed()
+        places, rows = (
+            self._places(cells.names).copy(),
+            np.repeat(np.arange(len(cells.ends)), cells.ends - cells.starts),
+        )
+        homeless = ((places[cells.fields, _SLOT + cells.is_text] < 0) & np.isfinite(cells.values)).nonzero()[0]
+        # By row and then by name, so that neither the batch's bounds nor the order of a record's fields matter.
+        ranks = np.argsort(sorted(range(len(cells.names)), key=cells.names.__getitem__))
+        homeless = homeless[np.lexsort((ranks[cells.fields[homeless]], rows[homeless]))]
+        keys = 2 * cells.fields[homeless] + cells.is_text[homeless]
+        admitted = np.zeros(2 * len(cells.names), bool)
+        # In growing parts, since the first row mostly settles all.
+        size = 64
+        while len(keys):
+            for key, row in zip(keys[:size].tolist(), rows[homeless[:size]].tolist(), strict=True):
+                field, is_text = divmod(key, 2)
+                if (
+                    not admitted[key]
+                    and (slot := self._admit("nt"[is_text] + cells.names[field], first_event + row)) >= 0
+                ):
+                    places[field, _SLOT + is_text], places[field, _FIRST_ROW + is_text], admitted[key] = slot, row, True
+            left = size + (~admitted[keys[size:]]).nonzero()[0]
+            keys, homeless, size = keys[left], homeless[left], 4 * size
+        if not admitted.any():
+            return encoded
+        self._describe()
+        return self._encode(cells, places, self._slots.seen, now)
+
+    def retire(self, unseen_since: int) -> Ints:
+        retired = self._slots.retire_under_pressure(unseen_since)
+        if len(retired):
+            self._describe()
+        return retired
+
+    def _encode(self, cells: Cells, places: Ints, seen: Ints, now: int) -> Encoded:
+        matrix, fingerprints = np.empty((len(cells.ends), len(self.names))), np.empty(len(cells.ends), np.int64)
+        texts = np.fromiter(map(checksum, cells.texts), np.float64, len(cells.texts))
+        arrays = cells.starts, cells.ends, cells.fields, cells.values, cells.is_text
+        return Encoded(matrix, fingerprints, _encode(*arrays, texts, places, seen, now, matrix, fingerprints))
+
+    def _places(self, names: list[str]) -> Ints:
+        if names != self._last_names:
+            find = self._slots.find
+            places = [(checksum(name), find(f"n{name}", -1), find(f"t{name}", -1), 0, 0) for name in names]
+            self._last_names, self._last_places = names, np.array(places, np.int64).reshape(-1, 5)
+        return self._last_places
+
+    def _admit(self, key: str, event: int) -> int:
+        return self._slots.take(key) if self._admission.allows(key, event, self._slots.is_crowded) else -1
+
+    def _describe(self) -> None:
+        keys = self._slots.names
+        self.names[:] = [key and key[1:] for key in keys]
+        self.is_text[:] = [key is not None and key[0] == "t" for key in keys]
+        self._last_names: list[str] | None = None
+
+
+@compiled
+def _encode(
+    starts: Ints,
+    ends: Ints,
+    fields: NDArray[np.int32],
+    values: Floats,
+    is_text: Mask,
+    texts: Floats,
+    places: Ints,
+    seen: Ints,
+    now: int,
+    matrix: Floats,
+    fingerprints: Ints,
+) -> int:
+    ignored = 0
+    for row in range(len(starts)):
+        for column in range(matrix.shape[1]):
+            matrix[row, column] = math.nan
+        fingerprint = 0
+        for cell in range(np.uint64(starts[row]), np.uint64(ends[row])):
+            if not abs(values[cell]) < math.inf:
+                continue
+            field, kind = np.uint32(fields[cell]), np.uint32(is_text[cell])
+            value = texts[np.uint64(values[cell])] if kind else min(max(values[cell], -LARGEST_CELL), LARGEST_CELL)
+            fingerprint += mixed(places[field, _CHECKSUM] * SPREAD ^ np.float64(value).view(np.int64))
+            slot = places[field, _SLOT + kind]
+            if slot < 0 or row < places[field, _FIRST_ROW + kind]:
+                ignored += 1
+            else:
+                matrix[row, slot], seen[slot] = value, now
+        fingerprints[row] = fingerprint
+    return ignored

@@ -1,0 +1,1 @@
+"""Plays a file as a topic would bring it: kinds settled, times in order, and labels late."""

@@ -1,0 +1,235 @@
+"""Records as columns: the one form that they have from the decoder or file to the encoder, and in the journal.
+
+The journal stores these structs by the names of their fields.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, compress, repeat
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from driftchain.streams.event import Cell, Event, Label
+
+Ints, Floats, Mask = NDArray[np.int64], NDArray[np.float64], NDArray[np.bool_]
+Rows = slice | Ints
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Coded(msgspec.Struct, Generic[T], gc=False):
+    """A column of few distinct values, so that work on a value is done once for all its rows."""
+
+    codes: Ints  # into `values`; -1 for none
+    values: list[T]
+
+    def __getitem__(self, rows: Rows) -> "Coded[T]":
+        return Coded(self.codes[rows], self.values)
+
+    def tolist(self) -> list[T | None]:
+        return list(map([*self.values, None].__getitem__, self.codes.tolist()))
+
+    def lookup(self, numbers: Sequence[float], none: float, dtype: type = np.int64) -> NDArray[Any]:
+        """For each row, the one of `numbers` that stands for its value."""
+        return np.array([*numbers, none], dtype)[self.codes]
+
+    def recoded(self, values: Sequence[U | None], none: U | None = None) -> "Coded[U]":
+        """With each value replaced by the one in its place."""
+        merged = coded([*values, none])
+        return Coded(merged.codes[self.codes], merged.values)
+
+    def pruned(self) -> "Coded[T]":
+        """Without the values that no row has."""
+        used = np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:] > 0
+        return Coded(np.append(np.cumsum(used) - 1, -1)[self.codes], list(compress(self.values, used.tolist())))
+
+
+def coded(items: Sequence[T | None]) -> Coded[T]:
+    """Values are listed in order of arrival. `1`, `1.0` and `True` stay apart."""
+    index: dict[Any, int] = dict.fromkeys(items, -1)
+    if {int, float, bool}.intersection(map(type, index)) and len({int, float, bool} & set(map(type, items))) > 1:
+        typed = coded([None if item is None else (type(item), item) for item in items])
+        return Coded(typed.codes, [item for _, item in typed.values])
+    values = [value for value in index if value is not None]
+    index.update(zip(values, range(len(values)), strict=True))
+    return Coded(np.fromiter(map(index.__getitem__, items), np.int64, len(items)), values)
+
+
+class Cells(msgspec.Struct, gc=False):
+    """Each row's features, as a run of cells. Rows need not share their names, and a null is a cell too."""
+
+    starts: Ints  # by row, into the arrays of cells
+    ends: Ints
+    fields: NDArray[np.int32]  # by cell, into `names`
+    values: Floats  # NaN for a null; for text, its place in `texts`
+    is_text: Mask
+    names: list[str]
+    texts: list[str]
+
+    def __getitem__(self, rows: Rows) -> "Cells":
+        """No cell is moved."""
+        return replace(self, starts=self.starts[rows], ends=self.ends[rows])
+
+    def tolist(self) -> list[dict[str, Cell]]:
+        own = self.packed()
+        values: NDArray[Any] = np.where(np.isnan(own.values), None, own.values)  # type: ignore[call-overload]
+        values[own.is_text] = Coded(own.values[own.is_text].astype(np.int64), own.texts).tolist()
+        names, cells = list(map(own.names.__getitem__, own.fields.tolist())), values.tolist()
+        runs = map(slice, own.starts.tolist(), own.ends.tolist())
+        return [dict(zip(names[run], cells[run], strict=True)) for run in runs]
+
+    def count(self, marks: Mask) -> Ints:
+        """For each row, its cells that are marked."""
+        marked = marks.nonzero()[0] if (are_few := 2 * np.count_nonzero(marks) < len(marks)) else (~marks).nonzero()[0]
+        counts = marked.searchsorted(self.ends) - marked.searchsorted(self.starts)
+        return counts if are_few else self.ends - self.starts - counts
+
+    def packed(self) -> "Cells":
+        """With only these rows' cells, names and texts, and the cells in the rows' order."""
+        lengths = self.ends - self.starts
+        ends = np.cumsum(lengths)
+        places = np.repeat(self.ends - ends, lengths) + np.arange(lengths.sum())
+        fields, values, is_text = self.fields[places], self.values[places], self.is_text[places]
+        names = Coded(fields.astype(np.int64), self.names).pruned()
+        texts = Coded(values[is_text].astype(np.int64), self.texts).pruned()
+        values[is_text] = texts.codes
+        return Cells(ends - lengths, ends, names.codes.astype(np.int32), values, is_text, names.values, texts.values)
+
+    def trimmed(self) -> "Cells":
+        """Packed, if it carries many cells of other rows."""
+        return self.packed() if 8 * (self.ends - self.starts).sum() < 7 * len(self.values) else self
+
+    def with_texts_read(self, read: Callable[[str], Cell]) -> "Cells":
+        """Each text becomes what it stands for: another text, a number or a null."""
+        cells = list(map(read, self.texts))
+        if cells == self.texts:
+            return self
+        meanings, are_texts, texts = _numbered(cells)
+        places, values, is_text = self.is_text.nonzero()[0], self.values.copy(), self.is_text.copy()
+        codes = values[places].astype(np.int64)
+        values[places], is_text[places] = meanings[codes], are_texts[codes]
+        return replace(self, values=values, is_text=is_text, texts=texts)
+
+
+def cells_of(rows: Sequence[dict[str, Cell]]) -> Cells:
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    names = list(rows[0]) if rows else []
+    if all(map(names.__eq__, map(list, rows))):
+        fields = np.tile(np.arange(len(names), dtype=np.int32), len(rows))
+    else:
+        listed = coded(list(chain.from_iterable(rows)))
+        names, fields = listed.values, listed.codes.astype(np.int32)
+    values, is_text, texts = _numbered(list(chain.from_iterable(map(dict.values, rows))))
+    ends = lengths.cumsum()
+    return Cells(ends - lengths, ends, fields, values, is_text, names, texts)
+
+
+def _numbered(cells: list[Any]) -> tuple[Floats, Mask, list[str]]:
+    is_text = np.fromiter(map(isinstance, cells, repeat(str)), bool, len(cells))
+    if not is_text.any():
+        return np.fromiter(cells, np.float64, len(cells)), is_text, []
+    mixed = np.fromiter(cells, object, len(cells))
+    texts = coded(mixed[is_text].tolist())
+    mixed[is_text] = None
+    values = mixed.astype(np.float64)
+    values[is_text] = texts.codes
+    return values, is_text, texts.values
+
+
+def cells_of_table(names: list[str], numbers: Floats, others: dict[int, Coded[Any]]) -> Cells:
+    """From rows by names, in which infinity is a cell that its row lacks. `others` replace some of the columns."""
+    is_text, texts = np.zeros(numbers.shape, bool), list[str]()
+    for place, column in others.items():
+        values, are_texts, own = _numbered([*column.values, None])
+        numbers[:, place], is_text[:, place] = (values + len(texts) * are_texts)[column.codes], are_texts[column.codes]
+        texts += own
+    fields, is_there = np.tile(np.arange(len(names), dtype=np.int32), (len(numbers), 1)), numbers != np.inf
+    if is_there.all():
+        lengths, cells = np.full(len(numbers), len(names)), (fields.ravel(), numbers.ravel(), is_text.ravel())
+    else:
+        lengths, cells = np.count_nonzero(is_there, axis=1), (fields[is_there], numbers[is_there], is_text[is_there])
+    ends = lengths.cumsum()
+    return Cells(ends - lengths, ends, *cells, names, texts)
+
+
+class Batch(msgspec.Struct, gc=False):
+    """Events and label messages, in order. The columns mean what the fields of an `Event` do."""
+
+    ids: list[str | int]
+    streams: Coded[str]
+    times: Floats  # NaN for none
+    cells: Cells
+    labels: Coded[Label]
+    kinds: Ints
+    names_stream: Mask
+    states_time: Mask
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Rows) -> "Batch":
+        ids = self.ids[rows] if isinstance(rows, slice) else list(map(self.ids.__getitem__, rows.tolist()))
+        columns = self.streams[rows], self.times[rows], self.cells[rows], self.labels[rows]
+        return Batch(ids, *columns, self.kinds[rows], self.names_stream[rows], self.states_time[rows])
+
+    def __iter__(self) -> Iterator[Event]:
+        """Row by row, for code that is in no hurry."""
+        times = np.where(np.isnan(self.times), None, self.times).tolist()  # type: ignore[call-overload]
+        columns: list[Any] = [self.ids, self.streams.tolist(), times, self.cells.tolist(), self.labels.tolist()]
+        return map(Event, *columns, self.kinds.tolist(), self.names_stream.tolist(), self.states_time.tolist())
+
+    def trimmed(self) -> "Batch":
+        """Without what only the rows of some larger batch used."""
+        return replace(self, streams=self.streams.pruned(), cells=self.cells.trimmed(), labels=self.labels.pruned())
+
+
+def batch_of(events: Sequence[Event]) -> Batch:
+    return Batch(
+        [event.id for event in events],
+        coded([event.stream for event in events]),
+        np.array([event.time for event in events], np.float64),
+        cells_of([event.features for event in events]),
+        coded([event.label for event in events]),
+        np.array([event.kind for event in events], np.int64),
+        np.array([event.names_stream for event in events], bool),
+        np.array([event.states_time for event in events], bool),
+    )
+
+
+def concatenated(batches: Sequence[Batch]) -> Batch:
+    if len(batches := [batch for batch in batches if len(batch)]) < 2:
+        return batches[0] if batches else batch_of([])
+    batches = [batch.trimmed() for batch in batches]
+    return Batch(
+        list(chain.from_iterable(batch.ids for batch in batches)),
+        _joined_codes([batch.streams for batch in batches]),
+        np.concatenate([batch.times for batch in batches]),
+        _joined_cells([batch.cells for batch in batches]),
+        _joined_codes([batch.labels for batch in batches]),
+        np.concatenate([batch.kinds for batch in batches]),
+        np.concatenate([batch.names_stream for batch in batches]),
+        np.concatenate([batch.states_time for batch in batches]),
+    )
+
+
+def _joined_codes(parts: Sequence[Coded[T]]) -> Coded[T]:
+    merged = coded([value for part in parts for value in (None, *part.values)])
+    firsts = np.cumsum([1, *(len(part.values) + 1 for part in parts)]).tolist()
+    codes = [merged.codes[first + part.codes] for first, part in zip(firsts, parts, strict=False)]
+    return Coded(np.concatenate(codes), merged.values)
+
+
+def _joined_cells(parts: Sequence[Cells]) -> Cells:
+    names = coded([name for part in parts for name in part.names])
+    codes, texts = names.codes.astype(np.int32), list[str]()
+    arrays, cells, named = [], 0, 0
+    for part in parts:
+        fields, values = codes[named : named + len(part.names)][part.fields], part.values + len(texts) * part.is_text
+        arrays.append((part.starts + cells, part.ends + cells, fields, values, part.is_text))
+        cells, named = cells + len(part.values), named + len(part.names)
+        texts += part.texts
+    starts, ends, fields, values, is_text = map(np.concatenate, zip(*arrays, strict=True))
+    return Cells(starts, ends, fields, values, is_text, names.values, texts)
