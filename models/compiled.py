@@ -39,7 +39,7 @@ def compiled(function: _Function) -> _Function:
 def jitable(function: _Function) -> _Function:
     """A part of compiled loops. Called from Python it stays a plain function, which may then be given arrays."""
     _versions[id(function)] = _version(function)
-    return cast(_Function, register_jitable(**_OPTIONS)(function))
+    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def _version(function: Callable[..., Any]) -> int:

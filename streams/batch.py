@@ -87,11 +87,14 @@ class Cells(msgspec.Struct, gc=False):
         counts = marked.searchsorted(self.ends) - marked.searchsorted(self.starts)
         return counts if are_few else self.ends - self.starts - counts
 
+    def places(self) -> Ints:
+        """Of these rows' cells, row after row."""
+        lengths = self.ends - self.starts
+        return np.repeat(self.ends - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+
     def packed(self) -> "Cells":
         """With only these rows' cells, names and texts, and the cells in the rows' order."""
-        lengths = self.ends - self.starts
-        ends = np.cumsum(lengths)
-        places = np.repeat(self.ends - ends, lengths) + np.arange(lengths.sum())
+        places, ends = self.places(), (lengths := self.ends - self.starts).cumsum()
         fields, values, is_text = self.fields[places], self.values[places], self.is_text[places]
         names = Coded(fields.astype(np.int64), self.names).pruned()
         texts = Coded(values[is_text].astype(np.int64), self.texts).pruned()

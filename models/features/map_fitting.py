@@ -26,6 +26,10 @@ RAMP_SLOPE = 2.0
 RAMP_WEIGHT = 0.5
 LANDMARKS = 64
 WIDE_GAIN = 2.0
+# Projecting has a cost for each row, which only pays where it drops a good part of the features.
+WORTH_PROJECTING = 1.25
+# The chain's features: for two classes, for more, and at most for two classes and many columns.
+CHAIN_SIZE, CHAIN_SIZE_OF_MANY, LARGEST_CHAIN = 128, 64, 256
 
 
 def varying_columns(cells: Floats) -> Mask:
@@ -70,10 +74,13 @@ def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, outputs: int) ->
         expansion, nystrom = _with_landmarks(scaling, expansion._replace(pairs=pairs, contrasts=contrasts), cells)
         expansion = expansion._replace(ramp_starts=starts)
 
-    wide = describe(scaling, expansion, cells, rows).wide
-    kernel_part = slice(wide.shape[1] - len(nystrom), None)
-    wide[:, kernel_part] = wide[:, kernel_part] @ nystrom.astype(np.float32)
-    basis = leading_subspace(wide, _chain_size(columns, outputs))
+    kernel_part, size = slice(expansion.width - len(nystrom), None), _chain_size(columns, outputs)
+    if expansion.width <= WORTH_PROJECTING * size:
+        basis = np.eye(expansion.width)
+    else:
+        wide = describe(scaling, expansion, cells, rows).wide
+        wide[:, kernel_part] = wide[:, kernel_part] @ nystrom.astype(np.float32)
+        basis = leading_subspace(wide, size)
     basis[kernel_part] = nystrom @ basis[kernel_part]
     return FeatureMap(scaling, expansion, np.ascontiguousarray(basis, np.float32))
 
@@ -81,8 +88,8 @@ def fit_feature_map(cells: Floats, is_text: Mask, kernel: bool, outputs: int) ->
 def _chain_size(columns: int, outputs: int) -> int:
     """A link costs this cubed for each output."""
     if outputs > 1:
-        return 64
-    return 128 if columns <= NARROW else min(128 + columns // 4, 256)
+        return CHAIN_SIZE_OF_MANY
+    return CHAIN_SIZE if columns <= NARROW else min(CHAIN_SIZE + columns // 4, LARGEST_CHAIN)
 
 
 def _common_categories(cells: Floats, columns: Ints) -> Floats:

@@ -17,6 +17,8 @@ STRAIGHT_BONUS = 0.02
 # In the fit, values are cut off at so many typical distances from the median.
 OUTLIER_DISTANCES = 50
 _HUGE = 1e150  # its square is still finite
+_MANTISSA_BITS = 52
+_BITS_OF_ROOT_HALF = int(np.float64(0.5**0.5).view(np.int64))
 # The score of a value that tells something just by being there.
 PRESENCE = 2.0
 
@@ -98,15 +100,28 @@ def squash(score: Real) -> Real:
     return score / np.sqrt(np.sqrt(np.float32(1) + score * score))
 
 
+@jitable
+def _asinh(size: float) -> float:
+    """Of a number that is not negative, to nine places. Unlike the C library's logarithm, this vectorizes."""
+    bits = np.float64(size + math.sqrt(size * size + 1)).view(np.int64)
+    twos = (bits - _BITS_OF_ROOT_HALF) >> _MANTISSA_BITS
+    rest = np.int64(bits - (twos << _MANTISSA_BITS)).view(np.float64)  # between √½ and √2
+    ratio = (rest - 1) / (rest + 1)
+    square = ratio * ratio
+    series = 1 + square * (1 / 3 + square * (1 / 5 + square * (1 / 7 + square * (1 / 9))))
+    return twos * math.log(2) + 2 * ratio * series  # type: ignore[return-value]
+
+
 @compiled
 def _scores(
     cells: Floats, rows: Ints, columns: Ints, units: Floats, centres: Floats, gains: Floats, scores: Singles
 ) -> None:
+    values = np.empty(len(columns))
     for i in range(len(rows)):
         for j in range(len(columns)):
-            value = cells[rows[i], columns[j]]
-            if units[j]:
-                size = min(abs(value) / units[j], _HUGE)
-                value = math.copysign(math.log(size + math.sqrt(size * size + 1)), value)
-            score = (value - centres[j]) * gains[j]
+            values[j] = cells[rows[i], np.uint64(columns[j])]
+        for j in range(len(columns)):
+            value, size = values[j], abs(values[j]) / units[j]
+            bent = math.copysign(_asinh(size if size < _HUGE else _HUGE), value)
+            score = ((bent if (units[j] > 0) & (value == value) else value) - centres[j]) * gains[j]
             scores[i, j] = LIMIT if score > LIMIT else -LIMIT if score < -LIMIT else score

@@ -19,6 +19,7 @@ from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.member import Input
 from driftchain.models.online.served import Served
 from driftchain.models.online.standing import FULL, NEWCOMER, STANDING, full_standings, note_label
+from driftchain.models.solvers.core_set import solve_positive
 
 LABELS_PER_UPDATE = 8
 HALF_LIFE = 20_000.0
@@ -135,11 +136,15 @@ class Blend:
         if classes == 2:
             self._bias[0] = 1
 
-    def usefulness(self, columns: slice) -> tuple[float, float]:
-        """The log loss that these inputs have saved, if the others would make up for them; and the log loss left."""
+    def exposure(self, columns: slice) -> float:
+        """The log loss of the labels that these inputs have lately spoken on."""
+        return float(min(self._exposure[columns].tolist()))
+
+    def saved_loss(self, columns: slice) -> float:
+        """How much more that would be without them, if the other inputs made up for them as best they can."""
         weights = self._weights[columns]
-        saved = weights @ np.linalg.solve(np.linalg.inv(self._hessian)[columns, columns], weights) / 2
-        return float(saved), float(self._exposure[columns].min())
+        covariance = solve_positive(self._hessian, np.eye(len(self._hessian))[:, columns])[columns]
+        return float(weights @ solve_positive(covariance, weights)) / 2
 
     def drop(self, columns: slice) -> None:
         """These inputs will be 0 for a while. Hand their weight to those that say most nearly the same."""

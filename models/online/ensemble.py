@@ -130,7 +130,9 @@ class Ensemble:
         cells = self._units.converted(cells, streams)
         units_moved = self._units.judge_step(cells, streams)
         self.wants_rebuild |= self._staleness.judge_step(self._map, cells, scores.take(places, 0), units_moved)
-        self._rota.review(self._blend, {n: self._columns[n] for n, member in self._members.items() if member.may_rest})
+        if self._rota.is_due(self._blend):
+            costly = [member for member in self._members.values() if member.least_use]
+            self._rota.review(self._blend, [(each.name, self._columns[each.name], each.least_use) for each in costly])
         twins = cast(Twins, self._members[Twins.name])
         margins = by_class(before, self.classes), by_class(wide @ self._slow.weights.T, self.classes)
         return Retraining(*margins, twins.margins(streams, places, compact), core_set_size, twins.take_admissions())

@@ -42,7 +42,8 @@ class Member(ABC):
     inputs: ClassVar[tuple[Input, ...]]
     is_nonlinear: ClassVar[bool] = False  # `features = "linear"` leaves it out
     needs_history: ClassVar[bool] = False  # once reset, it needs a rebuild to be of use again
-    may_rest: ClassVar[bool] = False  # its predictions cost enough to be skipped while the blend has no use for them
+    # It rests while it saves less than this share of the log loss. The costlier its predictions, the more to ask.
+    least_use: ClassVar[float] = 0.0
 
     unconverged = 0  # solves that stopped short of their tolerance, until the ensemble collects the count
 

@@ -12,7 +12,7 @@ from driftchain.models.features.subspace import regression, with_label_direction
 from driftchain.models.online.member import Refit
 from driftchain.models.online.turn import outputs_for, signs_for
 
-FITTING_ROWS = 2048
+FITTING_ROWS = 1024
 NEWEST_FITTING_ROWS = 256
 PROBE_ROWS = 512
 

@@ -1,15 +1,14 @@
 """Decides which members rest. One that rests still learns, but is asked for no predictions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import TypedDict
 
 from driftchain.models.online.blend import Blend
 
 # A member is judged once the labels that it spoke on add up to this log loss. With a rare class that takes long.
 TRIAL_LOSS = 250.0
-# It rests if it has saved less than this share of that.
-LEAST_USE = 0.004
-REVIEW_LABELS = 512
+PROVEN_LOSS = 4 * TRIAL_LOSS  # after which its past rests are forgotten
+REVIEW_LABELS = 1024
 # In labels. Each rest in a row is twice as long as the last.
 FIRST_REST, LONGEST_REST = 8192, 65_536
 
@@ -29,19 +28,19 @@ class Rota:
     def state(self) -> Saved:
         return {"reviewed_at": self._reviewed_at, "resting_until": self.resting_until, "next_rest": self._next_rest}
 
-    def review(self, blend: Blend, candidates: Mapping[str, slice]) -> None:
-        """`candidates` are the members that may rest, with their columns in the blend."""
-        if (now := blend.labels) < self._reviewed_at + REVIEW_LABELS:
-            return
-        self._reviewed_at = now
+    def is_due(self, blend: Blend) -> bool:
+        return blend.labels >= self._reviewed_at + REVIEW_LABELS
+
+    def review(self, blend: Blend, candidates: Iterable[tuple[str, slice, float]]) -> None:
+        """`candidates` are the members that may rest: each one's name, its columns in the blend, and its least use."""
+        now = self._reviewed_at = blend.labels
         self.resting_until = {name: until for name, until in self.resting_until.items() if until > now}
-        for name, columns in candidates.items():
-            if name in self.resting_until:
+        for name, columns, least_use in candidates:
+            if name in self.resting_until or (loss := blend.exposure(columns)) < TRIAL_LOSS:
                 continue
-            saved, loss = blend.usefulness(columns)
-            if loss >= TRIAL_LOSS and saved < LEAST_USE * loss:
+            if blend.saved_loss(columns) < least_use * loss:
                 blend.drop(columns)
                 rest = self._next_rest.get(name, FIRST_REST)
                 self.resting_until[name], self._next_rest[name] = now + rest, min(2 * rest, LONGEST_REST)
-            elif loss >= 4 * TRIAL_LOSS:
+            elif loss >= PROVEN_LOSS:
                 self._next_rest.pop(name, None)

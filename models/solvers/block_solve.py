@@ -39,7 +39,9 @@ class Block(NamedTuple):
 
 def stream_bounds(streams: Ints) -> Ints:
     """Where each run of one stream starts, and where the last one ends."""
-    return np.concatenate(([0], np.flatnonzero(streams[1:] != streams[:-1]) + 1, [len(streams)]))
+    is_bound = np.ones(len(streams) + 1, bool)
+    np.not_equal(streams[1:], streams[:-1], out=is_bound[1:-1])
+    return is_bound.nonzero()[0]
 
 
 class BlockSolver:
@@ -183,7 +185,8 @@ def _gather(
         start, count = at, 0
         for i in range(bounds[index], bounds[index + 1]):
             count += core[i]
-        has_large |= count > FEW_ROWS
+        is_large = count > FEW_ROWS and relatedness < math.inf
+        has_large |= is_large
         for i in range(bounds[index], bounds[index + 1]):
             if not core[i]:
                 continue
@@ -191,9 +194,9 @@ def _gather(
             for k in range(size):
                 rows[at, k] = features[i, k]
                 length += features[i, k] * features[i, k]
-            if count <= FEW_ROWS:
+            if not is_large:
                 pivot = length / relatedness
-                for j in range(start, at):
+                for j in range(start, at if relatedness < math.inf else start):
                     # L[i, j] = z_i · (whitened z_j) / γ for j < i, so the factor is never stored.
                     product = real(0)
                     for k in range(size):

@@ -22,7 +22,7 @@ _CHECKSUM, _SLOT, _FIRST_ROW = 0, 1, 3
 class Encoded(NamedTuple):
     cells: Floats  # rows by columns, NaN where missing
     fingerprints: Ints  # of each row's cells, those with no column included
-    ignored: int  # cells that have no column
+    ignored: Ints  # each row's cells that have no column
 
 
 class Saved(TypedDict):
@@ -39,6 +39,7 @@ class Columns:
     def __init__(self, limit: int, saved: Saved | None = None) -> None:
         self._slots = slots.Slots(limit, saved["slots"] if saved else None)
         self._admission = column_admission.Admission(saved["admission"] if saved else None)
+        self._unwatched = self._slots.seen.copy()  # where `read` notes the columns that it sees
         self.names: list[str | None] = []
         self.is_text: list[bool] = []
         self._describe()
@@ -51,40 +52,25 @@ class Columns:
 
     def read(self, cells: Cells) -> Encoded:
         """By the columns that there are. This changes nothing."""
-        return self._encode(cells, self._places(cells.names), self._slots.seen.copy(), 0)
+        return self._encode(cells, self._places(cells.names), self._unwatched, 0)
 
     def take(self, cells: Cells, first_event: int, now: int) -> Encoded:
         """The same, but new names may earn a column. `first_event` counts the events before these."""
         encoded = self._encode(cells, self._places(cells.names), self._slots.seen, now)
-        if not encoded.ignored:
+        if not np.count_nonzero(encoded.ignored):
             return encoded
-        cells = cells.packed()
-        places, rows = (
-            self._places(cells.names).copy(),
-            np.repeat(np.arange(len(cells.ends)), cells.ends - cells.starts),
-        )
-        homeless = ((places[cells.fields, _SLOT + cells.is_text] < 0) & np.isfinite(cells.values)).nonzero()[0]
-        # By row and then by name, so that neither the batch's bounds nor the order of a record's fields matter.
-        ranks = np.argsort(sorted(range(len(cells.names)), key=cells.names.__getitem__))
-        homeless = homeless[np.lexsort((ranks[cells.fields[homeless]], rows[homeless]))]
-        keys = 2 * cells.fields[homeless] + cells.is_text[homeless]
-        admitted = np.zeros(2 * len(cells.names), bool)
+        places = self._places(cells.names).copy()
+        rows, size = encoded.ignored.nonzero()[0], 1
         # In growing parts, since the first row mostly settles all.
-        size = 64
-        while len(keys):
-            for key, row in zip(keys[:size].tolist(), rows[homeless[:size]].tolist(), strict=True):
-                field, is_text = divmod(key, 2)
-                if (
-                    not admitted[key]
-                    and (slot := self._admit("nt"[is_text] + cells.names[field], first_event + row)) >= 0
-                ):
-                    places[field, _SLOT + is_text], places[field, _FIRST_ROW + is_text], admitted[key] = slot, row, True
-            left = size + (~admitted[keys[size:]]).nonzero()[0]
-            keys, homeless, size = keys[left], homeless[left], 4 * size
-        if not admitted.any():
-            return encoded
-        self._describe()
-        return self._encode(cells, places, self._slots.seen, now)
+        while len(rows):
+            before = len(self._slots)
+            self._offer(cells, rows[:size], first_event, places)
+            rows, size = rows[size:], 8 * size
+            if len(self._slots) > before:
+                self._describe()
+                encoded = self._encode(cells, places, self._slots.seen, now)
+                rows = rows[encoded.ignored[rows] > 0]
+        return encoded
 
     def retire(self, unseen_since: int) -> Ints:
         retired = self._slots.retire_under_pressure(unseen_since)
@@ -92,11 +78,23 @@ class Columns:
             self._describe()
         return retired
 
+    def _offer(self, cells: Cells, rows: Ints, first_event: int, places: Ints) -> None:
+        """Row by row and name by name, so that neither the batch's bounds nor the order of a record's fields matter."""
+        own, owners = cells[rows].places(), rows.repeat((cells.ends - cells.starts)[rows])
+        is_new = (places[cells.fields[own], _SLOT + cells.is_text[own]] < 0) & np.isfinite(cells.values[own])
+        fields, kinds = cells.fields[own[is_new]].tolist(), cells.is_text[own[is_new]].tolist()
+        names = map(cells.names.__getitem__, fields)
+        for row, name, field, is_text in sorted(zip(owners[is_new].tolist(), names, fields, kinds, strict=True)):
+            key = "nt"[is_text] + name
+            if key not in self._slots and self._admission.allows(key, first_event + row, self._slots.is_crowded):
+                places[field, _SLOT + is_text], places[field, _FIRST_ROW + is_text] = self._slots.take(key), row
+
     def _encode(self, cells: Cells, places: Ints, seen: Ints, now: int) -> Encoded:
-        matrix, fingerprints = np.empty((len(cells.ends), len(self.names))), np.empty(len(cells.ends), np.int64)
-        texts = np.fromiter(map(checksum, cells.texts), np.float64, len(cells.texts))
-        arrays = cells.starts, cells.ends, cells.fields, cells.values, cells.is_text
-        return Encoded(matrix, fingerprints, _encode(*arrays, texts, places, seen, now, matrix, fingerprints))
+        count = len(cells.ends)
+        encoded = Encoded(np.empty((count, len(self.names))), np.empty(count, np.int64), np.empty(count, np.int64))
+        texts = np.array(list(map(checksum, cells.texts)), np.float64)
+        _encode(cells.starts, cells.ends, cells.fields, cells.values, cells.is_text, texts, places, seen, now, *encoded)
+        return encoded
 
     def _places(self, names: list[str]) -> Ints:
         if names != self._last_names:
@@ -104,9 +102,6 @@ class Columns:
             places = [(checksum(name), find(f"n{name}", -1), find(f"t{name}", -1), 0, 0) for name in names]
             self._last_names, self._last_places = names, np.array(places, np.int64).reshape(-1, 5)
         return self._last_places
-
-    def _admit(self, key: str, event: int) -> int:
-        return self._slots.take(key) if self._admission.allows(key, event, self._slots.is_crowded) else -1
 
     def _describe(self) -> None:
         keys = self._slots.names
@@ -128,12 +123,12 @@ def _encode(
     now: int,
     matrix: Floats,
     fingerprints: Ints,
-) -> int:
-    ignored = 0
+    ignored: Ints,
+) -> None:
     for row in range(len(starts)):
         for column in range(matrix.shape[1]):
             matrix[row, column] = math.nan
-        fingerprint = 0
+        fingerprint = ignored[row] = 0
         for cell in range(np.uint64(starts[row]), np.uint64(ends[row])):
             if not abs(values[cell]) < math.inf:
                 continue
@@ -142,8 +137,7 @@ def _encode(
             fingerprint += mixed(places[field, _CHECKSUM] * SPREAD ^ np.float64(value).view(np.int64))
             slot = places[field, _SLOT + kind]
             if slot < 0 or row < places[field, _FIRST_ROW + kind]:
-                ignored += 1
+                ignored[row] += 1
             else:
                 matrix[row, slot], seen[slot] = value, now
         fingerprints[row] = fingerprint
-    return ignored

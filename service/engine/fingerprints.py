@@ -5,8 +5,8 @@ Among the few hundred thousand that the join holds at once, two are the same abo
 
 import functools
 import zlib
-from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +16,7 @@ from driftchain.streams.batch import Batch
 
 SPREAD, _STIR = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9  # odd, and with no pattern in their bits
 _LOW_HALF = 0xFFFFFFFF
+_COMMA, _QUOTE, _BACKSLASH = b',"\\'
 
 
 @jitable
@@ -30,12 +31,11 @@ def checksum(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
 
-def keys_of(names: Sequence[str | int]) -> Ints:
+def keys_of(names: list[str | int] | list[str]) -> Ints:
     """A number and its digits have the same key. No key is 0."""
-    texts = list(map(str, names))
-    characters = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
-    keys = np.fromiter(map(len, texts), np.int64, len(texts))
-    _hash_texts(characters, keys)
+    keys = np.empty(len(names), np.int64)
+    # As a JSON array, which is by far the quickest way to get them all into one buffer.
+    _hash_elements(np.frombuffer(msgspec.json.encode(names), np.uint8), keys)
     return keys
 
 
@@ -52,12 +52,15 @@ def contents_of(batch: Batch, events: Ints, of_cells: Ints) -> Ints:
 
 
 @compiled
-def _hash_texts(characters: NDArray[np.uint32], lengths: Ints) -> None:
-    """Overwrites each length with its text's key."""
-    at = 0
-    for text in range(len(lengths)):
-        key = lengths[text] * SPREAD
-        for _ in range(lengths[text]):
-            key = mixed(key ^ characters[at])
-            at += 1
-        lengths[text] = key | (key == 0)
+def _hash_elements(array: NDArray[np.uint8], keys: Ints) -> None:
+    """The quotes around a text do not count."""
+    at = 1
+    for element in range(len(keys)):
+        key, is_quoted, is_escaped = SPREAD, False, False
+        while is_quoted or (array[at] != _COMMA and at + 1 < len(array)):
+            if array[at] == _QUOTE and not is_escaped:
+                is_quoted = not is_quoted
+            else:
+                key = mixed(key ^ array[at])
+            is_escaped, at = array[at] == _BACKSLASH and not is_escaped, at + 1
+        keys[element], at = key | (key == 0), at + 1

@@ -101,7 +101,8 @@ class Model:
     def take_cells(self, cells: Cells) -> Encoded:
         encoded = self.columns.take(cells, self._events, self.records // ROUND)
         self._events += len(encoded.cells)
-        self._counts["cells_ignored"] += encoded.ignored
+        if np.count_nonzero(encoded.ignored):
+            self._counts["cells_ignored"] += int(encoded.ignored.sum())
         return encoded
 
     def take_streams(self, streams: Coded[str]) -> Ints:

@@ -120,7 +120,9 @@ class Trail:
         """Call after each change to the engine: with the batch, if all that it did was to process one."""
         if batch is not None:
             self._batches.append(batch)
-            self._size += _BYTES_PER_CELL * len(batch.cells.values) + _BYTES_PER_RECORD * len(batch)
+            self._size += _BYTES_PER_CELL * int(
+                (batch.cells.ends - batch.cells.starts).sum()
+            ) + _BYTES_PER_RECORD * len(batch)
         if batch is None or self._size > TRAIL_BYTES:
             self._save(self._engine.state())
 

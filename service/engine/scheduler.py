@@ -14,8 +14,8 @@ CLOSE_STEP: Final = 0
 REBUILD: Final = 1
 ADD_CLASS: Final = 2
 
-# While the model is young, its feature map is refitted each time its labels double.
-LAST_DOUBLING = 16_384
+# While the model is young, its feature map is refitted at these counts of labels.
+REBUILD_AT = 4 ** np.arange(8)
 
 _MOST_CUTS_PER_ITEM = 3
 _OPEN, _LEARNED, _CLASSES = range(3)
@@ -54,7 +54,7 @@ class Scheduler:
     def plan(self, labels: Ints, clocks: Floats) -> list[tuple[int, ...]]:
         """Each cut's position, its action, and the item that called for it. The labels are those of `Lessons`."""
         cuts = np.empty((3, _MOST_CUTS_PER_ITEM * len(labels)), np.int64)
-        limits = self._seconds, self._least, self._most
+        limits = self._seconds, self._least, self._most, REBUILD_AT
         made, self._opened_at = _plan(labels, clocks, self._counts, self._opened_at, *limits, cuts)
         return list(zip(*cuts[:, :made].tolist(), strict=True)) if made else []
 
@@ -67,7 +67,15 @@ def _cut(cuts: Ints, made: int, end: int, action: int, cause: int) -> int:
 
 @compiled
 def _plan(
-    labels: Ints, clocks: Floats, counts: Ints, opened_at: float, seconds: float, least: int, most: int, cuts: Ints
+    labels: Ints,
+    clocks: Floats,
+    counts: Ints,
+    opened_at: float,
+    seconds: float,
+    least: int,
+    most: int,
+    rebuild_at: Ints,
+    cuts: Ints,
 ) -> tuple[int, float]:
     made = 0
     for item in range(len(labels)):
@@ -86,6 +94,7 @@ def _plan(
         counts[_LEARNED] += 1
         if counts[_OPEN] >= most:
             made, counts[_OPEN], opened_at = _cut(cuts, made, item + 1, CLOSE_STEP, item), 0, now
-        if counts[_LEARNED] <= LAST_DOUBLING and counts[_LEARNED] & (counts[_LEARNED] - 1) == 0:
-            made = _cut(cuts, made, item + 1, REBUILD, item)
+        for at in range(len(rebuild_at) if counts[_LEARNED] <= rebuild_at[-1] else 0):
+            if counts[_LEARNED] == rebuild_at[at]:
+                made = _cut(cuts, made, item + 1, REBUILD, item)
     return made, opened_at

@@ -5,6 +5,7 @@ effect, whether the effect is linear, curved or a matter of categories. Its spre
 spread of the margins themselves.
 """
 
+import math
 from typing import Any, TypedDict
 
 import numpy as np
@@ -44,7 +45,8 @@ class EffectChange:
         _add(step.cells, step.margins_before, step.margins_after, _PROJECTION, cuts, self._sums, self._totals)
         self._steps += 1
         if self._totals[_MOVEMENT, 0] >= _MIN_LABELS:
-            changes = (self._steps * _explained(self._sums, self._totals)).round(4)
+            _explain(self._sums, self._totals, changes := np.empty(len(self._sums)))
+            changes = (self._steps * changes).round(4)
             self.ranking = [
                 {"feature": self._names.columns[column], "change": float(changes[column])}
                 for column in top_columns(changes, self._names)
@@ -86,14 +88,23 @@ def _add(
                 sums[column, index, entry] += moved[row, entry]
 
 
-def _explained(sums: Floats, totals: Floats) -> Floats:
+@compiled
+def _explain(sums: Floats, totals: Floats, shares: Floats) -> None:
     """A one-way analysis of variance for each column, less what its number of bins would explain by chance."""
-    rows, movement = totals[_MOVEMENT, 0], totals[_SQUARED_MOVEMENT].sum()
-    margins = totals[_SQUARED_MARGINS].sum() - totals[_MARGINS] @ totals[_MARGINS] / rows
-    # Rows from before a column came are missing too.
-    sums[:, MISSING] += totals[_MOVEMENT] - sums.sum(axis=1)
-    counts, moves = sums[:, :, 0], sums[:, :, 1:]
-    between = np.einsum("ijk,ijk,ij->i", moves, moves, (counts > 0) / np.maximum(counts, 1))
-    spare_bins = (counts > 0).sum(axis=1) - 1
-    explained: Floats = np.maximum(between - spare_bins * movement / rows, 0) * ((spare_bins > 0) & (margins > 1e-9))
-    return np.sqrt(explained / max(margins, 1e-9))
+    rows, movement, margins = totals[_MOVEMENT, 0], 0.0, 0.0
+    for direction in range(1, 1 + _DIRECTIONS):
+        movement += totals[_SQUARED_MOVEMENT, direction]
+        margins += (
+            totals[_SQUARED_MARGINS, direction] - totals[_MARGINS, direction] * totals[_MARGINS, direction] / rows
+        )
+    for column in range(len(sums)):
+        # Rows from before the column came are missing too. No movement is left over, as that is centred.
+        between, bins, uncounted = 0.0, 0, rows
+        for index in range(BINS):
+            uncounted -= sums[column, index, 0]
+            count = sums[column, index, 0] + uncounted * (index == MISSING)
+            bins += count > 0
+            for direction in range(1, 1 + _DIRECTIONS if count else 1):
+                between += sums[column, index, direction] * sums[column, index, direction] / count
+        explained = max(0.0, between - (bins - 1) * movement / rows)
+        shares[column] = math.sqrt(explained / margins) if bins > 1 and margins > 1e-9 else 0.0

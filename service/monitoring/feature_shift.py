@@ -6,6 +6,7 @@ newest window and the mean of earlier ones: the largest change in the share of r
 Some columns always move, such as the weekday, so columns are ranked by how far they passed their own usual shift.
 """
 
+import math
 from itertools import accumulate
 from typing import Any, TypedDict
 
@@ -87,30 +88,23 @@ class FeatureShift:
         """A window too small to judge stays open, and the last ranking stands."""
         if self._events < _MIN_EVENTS:
             return
-        counts, shares, windows, usual_shift = self._counts, self._shares, self._windows, self._usual_shift
-        counts[:, MISSING] = self._events - counts.sum(axis=1)
-        change = counts / self._events - shares
-        running = np.cumsum(change, axis=1)
-        shifts = np.where(windows > 0, running.max(axis=1) - running.min(axis=1), 0).round(4)
-        noise = np.sqrt((1 + 1 / np.maximum(windows, 1)) / self._events)
+        self._counts[:, MISSING] = self._events - self._counts.sum(axis=1)
+        change, windows = self._counts / self._events - self._shares, self._windows
+        running = np.ascontiguousarray(change.T).cumsum(axis=0)
+        shifts = ((running.max(axis=0) - running.min(axis=0)) * (has_past := windows > 0)).round(4)
         # A column's first shift is taken as its usual one.
-        usual_shift[:] = np.where(np.isnan(usual_shift) & (windows > 0), shifts, usual_shift)
-        usual = usual_shift.round(4)
+        np.copyto(self._usual_shift, shifts, where=np.isnan(self._usual_shift) & has_past)
+        usual = self._usual_shift.round(4)
         self.ranking = [
-            {
-                "feature": self._names.columns[column],
-                "shift": float(shifts[column]),
-                "usual": float(usual[column]),
-                "how": self._describe(column, change[column].tolist(), float(shifts[column])),
-                "stands_out": bool(shifts[column] > max(_CHANCE * noise[column], _TIMES_USUAL * usual[column])),
-            }
+            self._entry(column, change[column].tolist(), shifts.item(column), usual.item(column))
             for column in top_columns(shifts - usual, self._names)
         ]
-        usual_shift += (windows > 0) * (shifts - usual_shift) / np.minimum(windows + 1, _MEMORY_WINDOWS)
         windows += 1
-        shares += change / np.minimum(windows, _MEMORY_WINDOWS)[:, None]
+        weights = 1 / np.minimum(windows, _MEMORY_WINDOWS)
+        self._usual_shift += has_past * weights * (shifts - self._usual_shift)
+        self._shares += change * weights[:, None]
         self._cut_again()
-        counts[:], self._events = 0, 0
+        self._counts[:], self._events = 0, 0
 
     def retire(self, slots: Ints) -> None:
         slots = slots[slots < len(self._cuts)]
@@ -121,12 +115,22 @@ class FeatureShift:
         """A column with no cuts, or with most of its rows between two of them, gets new ones and starts afresh."""
         cuts, sample, shares, windows = self._cuts, self._sample, self._shares, self._windows
         stale = np.isinf(cuts[:, 0]) | (shares[:, :MISSING:2].max(axis=1) > _CROWDED)
-        windows[stale] = shares[stale] = 0
         if len(columns := stale.nonzero()[0]):
+            windows[columns] = shares[columns] = 0
             values = np.sort(sample[columns])
             counts = (values == values).sum(axis=1)
-            chosen = np.take_along_axis(values, counts[:, None] * np.arange(1, CUTS + 1) // (CUTS + 1), 1)
+            chosen = values[np.arange(len(values))[:, None], counts[:, None] * np.arange(1, CUTS + 1) // (CUTS + 1)]
             cuts[columns[counts > 0]] = chosen[counts > 0]
+
+    def _entry(self, column: int, change: list[float], shift: float, usual: float) -> dict[str, Any]:
+        noise = math.sqrt((1 + 1 / self._windows.item(column)) / self._events)
+        return {
+            "feature": self._names.columns[column],
+            "shift": shift,
+            "usual": usual,
+            "how": self._describe(column, change, shift),
+            "stands_out": shift > max(_CHANCE * noise, _TIMES_USUAL * usual),
+        }
 
     def _describe(self, column: int, change: list[float], shift: float) -> str:
         if abs(change[MISSING]) > _MOSTLY_MISSING * shift:
@@ -140,7 +144,7 @@ class FeatureShift:
 def top_columns(sizes: Floats, names: Names) -> list[int]:
     """Largest first. A feature that holds both numbers and text has two columns, and only the first is listed."""
     columns: dict[str | None, int] = {}
-    for column in np.argsort(-sizes, kind="stable")[: 2 * TOP_FEATURES].tolist():
+    for column in (-sizes).argsort(kind="stable")[: 2 * TOP_FEATURES].tolist():
         if sizes[column] > 0:
             columns.setdefault(names.columns[column], column)
     return list(columns.values())[:TOP_FEATURES]

@@ -83,7 +83,8 @@ def test_a_member_of_no_use_rests_ever_longer_and_stays_once_it_is_of_use():
         inputs, labels = logistic(256, seed=step, weights=(2.0, 1.0 * (step >= 140)))
         inputs[:, :, 1] *= "useless" not in turns.resting_until
         play(blend, inputs, labels)
-        turns.review(blend, {"good": GOOD, "useless": USELESS})
+        if turns.is_due(blend):
+            turns.review(blend, [("good", GOOD, 0.004), ("useless", USELESS, 0.004)])
         assert "good" not in turns.resting_until
         rested.append("useless" in turns.resting_until)
     lengths = np.diff(np.flatnonzero(np.diff(rested)))[::2]

@@ -13,7 +13,7 @@ from driftchain.service.engine.fingerprints import keys_of
 from driftchain.service.cli.compiling import announce_compiling
 
 announce_compiling()
-print(len(keys_of("abcde")))
+print(len(keys_of([*"abcde"])))
 """
 
 

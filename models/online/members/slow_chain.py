@@ -21,7 +21,7 @@ NOISE_PER_LABEL = 1e-7
 # Adding the noise costs as much as a small link does. So it is saved up over this many labels.
 LABELS_PER_DRIFT = 1024
 # On y f. Solving more exactly takes more rounds and predicts no better.
-TOLERANCE = 0.2
+TOLERANCE = 0.5
 RERUN_LINK_ROWS = 2048
 LARGEST_MARGIN = 0.96  # that is turned into log odds
 SLOW_MARGIN = Input("slow margin", 0.5)
@@ -63,10 +63,23 @@ class SlowChain(Member):
         if not np.isfinite(self.weights).all():
             raise FloatingPointError("the slow chain is not finite on the new features")
 
-    def add_link(self, wide: Singles, streams: Ints, labels: Ints, worth: float, first_output: int = 0) -> int:
+    def add_link(self, wide: Singles, streams: Ints, labels: Ints, worth: float) -> int:
         """Train on one more link's samples, each of this `worth`. Returns the size of the largest core set."""
         order = streams.argsort(kind="stable")
-        features, labels, bounds = (wide @ self._basis)[order], labels[order], stream_bounds(streams[order])
+        return self._train(wide.take(order, 0), labels[order], stream_bounds(streams[order]), worth)
+
+    def rerun(self, wide: Singles, labels: Ints, worth: float, first_output: int = 0) -> None:
+        """Train on a history, in long links of one sub-dataset each, which cost far less than its own steps."""
+        for start in range(0, len(labels), RERUN_LINK_ROWS):
+            link = slice(start, start + RERUN_LINK_ROWS)
+            self._train(wide[link], labels[link], np.array([0, len(labels[link])]), worth, first_output)
+
+    def _train(self, wide: Singles, labels: Ints, bounds: Ints, worth: float, first_output: int = 0) -> int:
+        features = wide[:, self._kept :] @ self._basis[self._kept :, self._kept :]
+        if self._kept:
+            features = np.concatenate((wide[:, : self._kept], features), axis=1)
+        # A link with one sub-dataset has no use for an offset: it differs from the last link by the noise already.
+        relatedness = RELATEDNESS if len(bounds) > 2 else math.inf
         links, core_set_size = list(self._links), 0
         self._undrifted += len(labels)
         noise = NOISE_PER_LABEL * self._undrifted if self._undrifted >= LABELS_PER_DRIFT else 0.0
@@ -74,20 +87,21 @@ class SlowChain(Member):
         for output in range(first_output, len(links)):
             prior = drifted(links[output], noise) if noise else links[output]
             step = Step(features, sign_for(labels, output, len(links)), bounds)
-            links[output], size, converged = solve_link(prior, step, PENALTY * worth, RELATEDNESS, TOLERANCE)
+            links[output], size, converged = solve_link(prior, step, PENALTY * worth, relatedness, TOLERANCE)
             core_set_size = max(core_set_size, size)
             self.unconverged += not converged
         self._take_links(links)
         return core_set_size
 
-    def rerun(self, wide: Singles, labels: Ints, worth: float, first_output: int = 0) -> None:
-        """Train on a history, in long links of one sub-dataset each, which cost far less than its own steps."""
-        for start in range(0, len(labels), RERUN_LINK_ROWS):
-            link = slice(start, start + RERUN_LINK_ROWS)
-            self.add_link(wide[link], np.zeros_like(labels[link]), labels[link], worth, first_output)
-
     def _start(self, basis: Singles, outputs: int) -> None:
         self._basis, self._undrifted, size = basis, 0, basis.shape[1]
+        # A basis that drops nothing leaves the first features as they are.
+        differs = (basis != np.eye(*basis.shape, dtype=np.float32)).any(axis=1)
+        self._kept = (
+            int(differs.argmax())
+            if size == len(basis) and not basis[differs.argmax() :, : differs.argmax()].any()
+            else 0
+        )
         self._take_links([Link(np.zeros(size, np.float32), np.eye(size, dtype=np.float32))] * outputs)
 
     def _take_links(self, links: list[Link]) -> None:

@@ -37,7 +37,8 @@ class Saved(TypedDict):
 class Tiles(Member):
     name = "tiles"
     inputs = (Input("tiles", 0.2),)
-    is_nonlinear = needs_history = may_rest = True
+    is_nonlinear = needs_history = True
+    least_use = 0.0005
 
     def __init__(self, feature_map: FeatureMap, classes: int) -> None:
         self._table = np.zeros((1 << BITS, outputs_for(classes), 2), np.float32)

@@ -31,7 +31,8 @@ class Saved(TypedDict):
 class Trees(Member):
     name = "trees"
     inputs = (Input("trees", 0.4),)
-    is_nonlinear = needs_history = may_rest = True
+    is_nonlinear = needs_history = True
+    least_use = 0.0005
 
     def __init__(self, feature_map: FeatureMap, classes: int) -> None:
         self._start(outputs_for(classes))
