@@ -1,7 +1,7 @@
 """Scalar loops, compiled by numba and cached on disk where a folder can be written.
 
 numba compiles a copy of every numpy function that a loop calls, and of the error messages behind a slice assignment.
-A first run pays for all of them, so these loops stick to indexing and arithmetic, and their callers allocate.
+A first run pays for all of them, so these loops stick to indexing, arithmetic and `np.empty`.
 """
 
 import gc
@@ -27,10 +27,12 @@ def compiled(function: _Function) -> _Function:
     # numba renews a cached function only when its own file changes, yet it builds in the constants and functions that
     # the file imports. So they go into the name under which it is cached.
     function.__qualname__ += f"_{(version := _version(function)):08x}"
+    # A loop that makes no array need not count references to those it is given, which is half the cost of a call.
+    options = _OPTIONS | {"nogil": True, "_nrt": "empty" in function.__code__.co_names}
     try:
-        loop = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        loop = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # numba found no folder that it can write
-        loop = numba.njit(nogil=True, **_OPTIONS)(function)
+        loop = numba.njit(**options)(function)
     _versions[id(loop)] = version
     loops.append(loop)
     return cast(_Function, loop)

@@ -1,19 +1,20 @@
 """The service's model as a River classifier."""
 
 import datetime
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsFloat
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from river import base
 
-from driftchain.models.arrays import Floats, Singles
+from driftchain.models.arrays import Floats, Ints
+from driftchain.models.online.served import Served
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.model import ROUND, Model
-from driftchain.streams.batch import cells_of, coded
-from driftchain.streams.decode.cells import read_cell
+from driftchain.streams.batch import Coded, cells_of, coded
+from driftchain.streams.decode.cells import TextCells
 from driftchain.streams.decode.documents import dotted
 from driftchain.streams.event import Cell
 
@@ -22,16 +23,11 @@ if TYPE_CHECKING:
 
 Features = Mapping[Any, Any]
 Row = dict[str, Cell]
-Key = tuple[str, frozenset[tuple[str, Cell]]]  # an event's stream and cells
+Key = tuple[Cell, ...]
 
 MAX_WAITING = 50_000
-
-
-class _Answer(NamedTuple):
-    """What a label needs of the prediction that was served for its event."""
-
-    inputs: Singles
-    stamp: int
+_FIRST, _FIRST_TWICE = np.zeros(1, np.int64), np.zeros(2, np.int64)
+_TEXTS = TextCells(".")
 
 
 class DriftChainClassifier(base.MiniBatchClassifier):
@@ -66,13 +62,23 @@ class DriftChainClassifier(base.MiniBatchClassifier):
             raise ValueError(f"step must be a number of labels, not {step!r}")
         self._model = Model(self._config(), Counter())
         self._classes: dict[Any, int] = {}  # the model gets numbers, as it would take 1 and "1" for one class
-        self._waiting: dict[Key, _Answer] = {}  # oldest first
+        self._waiting: dict[Key, Served] = {}  # the predictions whose labels have not come, oldest first
 
     def learn_one(self, x: Features, y: Any, stream: Hashable = "default") -> None:
-        self._learn([_read(x)], [str(stream)], [y])
+        row, name, label = _read(x), str(stream), self._class_number(y)
+        served = answer = self._waiting.pop(_key(name, row), None)
+        if served is None or not self._model.take_again(served):
+            served = self._model.take_events(cells_of([row]), Coded(_FIRST, [name]))
+            if answer is None:
+                self._learn(served, _FIRST_TWICE, np.array([-1, label]))
+                return
+            served.take_answer(0, answer)
+        self._learn(served, _FIRST, np.array([label]))
 
     def predict_proba_one(self, x: Features, stream: Hashable = "default") -> dict[Any, float]:  # type: ignore[override]
-        return dict(zip(self._classes, self._predict([_read(x)], [str(stream)])[0].tolist(), strict=True))
+        return dict(
+            zip(self._classes, self._predict([_read(x)], Coded(_FIRST, [str(stream)])).tolist()[0], strict=True)
+        )
 
     def learn_many(
         self, X: "pd.DataFrame", y: "pd.Series[Any]", stream: Hashable | Iterable[Hashable] = "default"
@@ -83,7 +89,14 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         (rows, streams), labels, start = _rows(X, stream), list(y), 0
         while start < len(rows):
             part = slice(start, start := start + self._model.records_until_upkeep)
-            self._learn(rows[part], streams[part], labels[part])
+            numbers = np.array(list(map(self._class_number, labels[part])))
+            served = self._model.take_events(cells_of(rows[part]), streams[part])
+            is_item = np.ones((len(numbers), 2), bool)  # each row's prediction, and its label
+            for at, (name, row) in enumerate(zip(streams[part].tolist(), rows[part], strict=True)):
+                if answer := self._waiting.pop(_key(str(name), row), None):
+                    served.take_answer(at, answer)
+                    is_item[at, 0] = False
+            self._learn(served, is_item.nonzero()[0].copy(), np.column_stack((~numbers, numbers))[is_item].clip(-1))
 
     def predict_proba_many(
         self, X: "pd.DataFrame", stream: Hashable | Iterable[Hashable] = "default"
@@ -103,22 +116,23 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        waiting = {key: answer._replace(stamp=0) for key, answer in self._waiting.items()}
-        return vars(self) | {"_model": self._model.state(), "_waiting": waiting}
+        return vars(self) | {"_model": self._model.state()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._model = Model(self._config(), Counter(), state["_model"])
+        for served in self._waiting.values():
+            served.stamps[:], served.complete_at = 0, -1  # these counts were the other model's
 
     def _config(self) -> EngineConfig:
         step = int(self.step)
         settings = {"step": step, "max_step_labels": step, "features": self.features, "max_classes": self.max_classes}
         return EngineConfig.model_validate(settings)
 
-    def _predict(self, rows: Sequence[Row], streams: Sequence[str]) -> Floats:
-        served, waiting = self._model.predict(cells_of(rows), coded(streams)), self._waiting
-        for stream, row, inputs, stamp in zip(streams, rows, served.inputs, served.stamps.tolist(), strict=True):
-            waiting[stream, frozenset(row.items())] = _Answer(inputs, stamp)
+    def _predict(self, rows: Sequence[Row], streams: Coded[str]) -> Floats:
+        served, waiting = self._model.predict(cells_of(rows), streams), self._waiting
+        for at, code in enumerate(streams.codes.tolist()):
+            waiting[_key(streams.values[code], rows[at])] = served.alone(at)
         if len(waiting) > MAX_WAITING:
             self._waiting = dict(islice(waiting.items(), len(waiting) - MAX_WAITING // 2, None))
         probabilities, numbers = served.probabilities, self._model.classes.spellings
@@ -130,22 +144,12 @@ class DriftChainClassifier(base.MiniBatchClassifier):
             probabilities if self._model.ensemble.classes != 1 else probabilities / probabilities.sum(axis=1)[:, None]
         )
 
-    def _learn(self, rows: Sequence[Row], streams: Sequence[str], labels: Sequence[Any]) -> None:
+    def _learn(self, served: Served, rows: Ints, labels: Ints) -> None:
         model, classes = self._model, self._model.ensemble.classes
-        numbers = list(map(self._class_number, labels))
-        served = model.take_events(cells_of(rows), coded(streams))
-        items: list[int] = []
-        lessons: list[int] = []
-        for at, (stream, row, number) in enumerate(zip(streams, rows, numbers, strict=True)):
-            if answer := self._waiting.pop((stream, frozenset(row.items())), None):
-                served.inputs[at], served.stamps[at], served.known[at] = *answer, classes
-            else:
-                items.append(at)
-                lessons.append(-1)
-            items.append(at)
-            lessons.append(number)
-        deque(model.run(served, np.array(items), np.array(lessons), np.zeros(len(items))), maxlen=0)
-        model.records += len(rows)
+        for _ in model.run(served, rows, labels, np.zeros(len(rows))):
+            pass
+        model.records += len(served.streams)
+        # Once classes have come or gone, earlier answers are of another shape.
         has_retired = model.records % ROUND == 0 and model.upkeep(served).kept_classes is not None
         if has_retired or model.ensemble.classes != classes:
             self._waiting.clear()
@@ -164,26 +168,35 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         return numbers.index(number)
 
 
-def _rows(frame: "pd.DataFrame", stream: Hashable | Iterable[Hashable]) -> tuple[list[Row], list[str]]:
+def _rows(frame: "pd.DataFrame", stream: Hashable | Iterable[Hashable]) -> tuple[list[Row], Coded[str]]:
     names = list(stream) if isinstance(stream, Iterable) and not isinstance(stream, str) else [stream] * len(frame)
     if len(names) != len(frame):
         raise ValueError(f"X has {len(frame)} rows and stream has {len(names)}")
-    return list(map(_read, frame.to_dict("records"))), list(map(str, names))
+    return list(map(_read, frame.to_dict("records"))), coded(list(map(str, names)))
+
+
+def _key(stream: str, row: Row) -> Key:
+    return stream, *(names := sorted(row)), *map(row.__getitem__, names)
 
 
 def _read(x: Features) -> Row:
+    """Missing values are left out."""
     row: Row = {}
-    for name, value in dotted(x).items():
-        if type(value) is float or type(value) is int:
-            cell: Cell = value
-        elif isinstance(value, datetime.date | np.datetime64):
-            continue  # River keeps an event's moment among its features, and a moment never comes again
-        else:
-            cell = (
-                float(value)
-                if isinstance(value, SupportsFloat) and not isinstance(value, str)
-                else read_cell(str(value))
-            )
-        if cell is not None and cell == cell:
-            row[name] = cell
+    for name, value in x.items():
+        if type(name) is str and (type(value) is float or type(value) is int):
+            if value == value:
+                row[name] = value
+            continue
+        for inner, each in dotted({name: value}).items():
+            # River keeps an event's moment among its features, and a moment never comes again.
+            if (
+                not isinstance(each, datetime.date | np.datetime64)
+                and (cell := _cell(each)) is not None
+                and cell == cell
+            ):
+                row[inner] = cell
     return row
+
+
+def _cell(value: object) -> Cell:
+    return float(value) if not isinstance(value, str) and hasattr(value, "__float__") else _TEXTS[str(value)]

@@ -4,6 +4,7 @@ The journal stores these structs by the names of their fields.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, compress, repeat
 from typing import Any, Generic, TypeVar
 
@@ -118,28 +119,32 @@ class Cells(msgspec.Struct, gc=False):
 
 
 def cells_of(rows: Sequence[dict[str, Cell]]) -> Cells:
-    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     names = list(rows[0]) if rows else []
-    if all(map(names.__eq__, map(list, rows))):
-        fields = np.tile(np.arange(len(names), dtype=np.int32), len(rows))
+    if all(map(names.__eq__, map(list, rows[1:]))):
+        runs = _even_runs(len(rows), len(names))
     else:
-        listed = coded(list(chain.from_iterable(rows)))
-        names, fields = listed.values, listed.codes.astype(np.int32)
+        lengths, listed = np.fromiter(map(len, rows), np.int64, len(rows)), coded(list(chain.from_iterable(rows)))
+        runs, names = (lengths.cumsum() - lengths, lengths.cumsum(), listed.codes.astype(np.int32)), listed.values
     values, is_text, texts = _numbered(list(chain.from_iterable(map(dict.values, rows))))
-    ends = lengths.cumsum()
-    return Cells(ends - lengths, ends, fields, values, is_text, names, texts)
+    return Cells(*runs, values, is_text, names, texts)
+
+
+@lru_cache(maxsize=4)
+def _even_runs(rows: int, width: int) -> tuple[Ints, Ints, NDArray[np.int32]]:
+    """The starts, ends and fields of rows that all have the same names."""
+    starts = width * np.arange(rows)
+    return starts, starts + width, np.tile(np.arange(width, dtype=np.int32), rows)
 
 
 def _numbered(cells: list[Any]) -> tuple[Floats, Mask, list[str]]:
-    is_text = np.fromiter(map(isinstance, cells, repeat(str)), bool, len(cells))
-    if not is_text.any():
-        return np.fromiter(cells, np.float64, len(cells)), is_text, []
-    mixed = np.fromiter(cells, object, len(cells))
-    texts = coded(mixed[is_text].tolist())
-    mixed[is_text] = None
-    values = mixed.astype(np.float64)
-    values[is_text] = texts.codes
-    return values, is_text, texts.values
+    """The values, the marks of text and the texts. `cells` is overwritten."""
+    is_text = np.zeros(len(cells), bool)
+    texts: dict[str, int] = {}
+    if str in map(type, cells):
+        for place in (places := list(compress(range(len(cells)), map(isinstance, cells, repeat(str))))):
+            cells[place] = texts.setdefault(cells[place], len(texts))
+        is_text.put(places, True)
+    return np.fromiter(cells, np.float64, len(cells)), is_text, list(texts)
 
 
 def cells_of_table(names: list[str], numbers: Floats, others: dict[int, Coded[Any]]) -> Cells:
@@ -149,13 +154,11 @@ def cells_of_table(names: list[str], numbers: Floats, others: dict[int, Coded[An
         values, are_texts, own = _numbered([*column.values, None])
         numbers[:, place], is_text[:, place] = (values + len(texts) * are_texts)[column.codes], are_texts[column.codes]
         texts += own
-    fields, is_there = np.tile(np.arange(len(names), dtype=np.int32), (len(numbers), 1)), numbers != np.inf
-    if is_there.all():
-        lengths, cells = np.full(len(numbers), len(names)), (fields.ravel(), numbers.ravel(), is_text.ravel())
-    else:
-        lengths, cells = np.count_nonzero(is_there, axis=1), (fields[is_there], numbers[is_there], is_text[is_there])
-    ends = lengths.cumsum()
-    return Cells(ends - lengths, ends, *cells, names, texts)
+    starts, ends, fields = _even_runs(*numbers.shape)
+    if (is_there := numbers != np.inf).all():
+        return Cells(starts, ends, fields, numbers.ravel(), is_text.ravel(), names, texts)
+    ends = (lengths := np.count_nonzero(is_there, axis=1)).cumsum()
+    return Cells(ends - lengths, ends, fields[is_there.ravel()], numbers[is_there], is_text[is_there], names, texts)
 
 
 class Batch(msgspec.Struct, gc=False):

@@ -23,7 +23,7 @@ class FeatureCache:
 
     def start_over(self, expansion: Expansion, rows: int = LEAST_ROWS) -> None:
         self._expansion, self._rows, self._oldest = expansion, rows, self._next
-        self.features = blank_features(expansion, rows)
+        self.features, self._missing = blank_features(expansion, rows), np.empty(rows, np.int64)
 
     def find(self, rows: Ints, labels: Ints, stamps: Ints) -> tuple[Ints, int, Ints, Features | None]:
         """Each item's place in `features`, and the count of labels. Then the missing rows, and where to write theirs.
@@ -37,7 +37,7 @@ class FeatureCache:
             self._learned = grown(self._learned, 2 * (self._labels + count))
         if (start := self._next % self._rows) + count > self._rows:  # new rows never wrap round
             self._next, start = self._next + self._rows - start, 0
-        places, missing = np.empty(count, np.int64), np.empty(count, np.int64)
+        places, missing = np.empty(count, np.int64), self._missing
         oldest = max(self._oldest, self._next + count - self._rows)
         new, total = _find(
             rows, labels, stamps, oldest, self._next, self._rows, places, missing, self._learned, self._labels

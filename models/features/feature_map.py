@@ -73,7 +73,7 @@ def describe(
 ) -> Features:
     scores, compact, wide = out = out or blank_features(expansion, len(rows))
     scaling.scores(cells, rows, scores)
-    _expand(cells, rows, scores, compact, wide, *expansion)
+    _expand(cells, rows, scores, compact, wide, np.empty((4, wide.shape[1]), np.float32), *expansion)
     return out
 
 
@@ -105,6 +105,7 @@ def _expand(
     scores: Singles,
     compact: Singles,
     wide: Singles,
+    scratch: Singles,
     score_weight: float,
     flagged: Ints,
     text_columns: Ints,
@@ -127,8 +128,7 @@ def _expand(
     at_ramps = at_dense + dense_size
     # Offsets without a sign need no test for a negative index, which would keep the loops from vectorizing.
     at_kernel = np.uint64(wide.shape[1] - count)
-    u, dense = np.empty(columns, np.float32), np.empty(dense_size, np.float32)
-    distances, lengths = np.empty(count, np.float32), np.empty(count, np.float32)
+    u, dense, distances, lengths = scratch[0], scratch[1], scratch[2], scratch[3]
     compact_weight, contrast_weight = np.float32(1 / math.sqrt(size)), np.float32(1 / math.sqrt(len(pairs)))
     for k in range(count):
         lengths[k] = zero

@@ -21,10 +21,10 @@ EIGENVALUE_FLOOR = 0.01
 CATEGORIES = 64
 PAIRS = 12
 PAIR_CORRELATION = 0.8
-RAMPS = 4
+RAMPS = 3
 RAMP_SLOPE = 2.0
 RAMP_WEIGHT = 0.5
-LANDMARKS = 64
+LANDMARKS = 48
 WIDE_GAIN = 2.0
 # Projecting has a cost for each row, which only pays where it drops a good part of the features.
 WORTH_PROJECTING = 1.25

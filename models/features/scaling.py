@@ -35,7 +35,7 @@ class Scaling(NamedTuple):
     def scores(self, cells: Floats, rows: Ints, out: Singles | None = None) -> Singles:
         """NaN where missing."""
         out = np.empty((len(rows), len(self.columns)), np.float32) if out is None else out
-        _scores(cells, rows, self.columns, self.units, self.centres, self.gains, out)
+        _scores(cells, rows, self.columns, self.units, self.centres, self.gains, out, np.empty(len(self.columns)))
         return out
 
 
@@ -114,9 +114,15 @@ def _asinh(size: float) -> float:
 
 @compiled
 def _scores(
-    cells: Floats, rows: Ints, columns: Ints, units: Floats, centres: Floats, gains: Floats, scores: Singles
+    cells: Floats,
+    rows: Ints,
+    columns: Ints,
+    units: Floats,
+    centres: Floats,
+    gains: Floats,
+    scores: Singles,
+    values: Floats,
 ) -> None:
-    values = np.empty(len(columns))
     for i in range(len(rows)):
         for j in range(len(columns)):
             values[j] = cells[rows[i], np.uint64(columns[j])]

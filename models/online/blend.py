@@ -67,6 +67,7 @@ class Blend:
         self._bias = saved["bias"] if saved else np.ones(1, np.float32)
         self._standings = saved["standings"] if saved else full_standings(2)
         self.start_afresh()
+        self._make_scratch()
         if saved:
             shared = [name for name in self.names if name in saved["inputs"]]
             now, then = ([*map(names.index, shared), -1] for names in (self.names, saved["inputs"]))
@@ -113,10 +114,10 @@ class Blend:
     def run(self, served: Served, rows: Ints, labels: Ints, classes: int, spoiled: Mask) -> None:
         """Write each prediction's probabilities, and learn each label. An input that is not finite is left out."""
         _run(
-            *(rows, labels, classes, served.known, served.inputs, served.probabilities, spoiled),
-            *(self._bias, self._standings, self._weights, self._gradient, self._hessian),
-            *(self._exposure, self._totals, self._recent_errors),
-        )
+            rows, labels, classes, served.known, served.inputs, served.probabilities, spoiled,
+            self._bias, self._standings, self._weights, self._gradient, self._hessian,
+            self._exposure, self._totals, self._recent_errors, self._scratch,
+        )  # fmt: skip
 
     def change_classes(self, change: ClassChange) -> None:
         """Keep the odds between two classes as a third comes, or as the third goes and leaves them a bias.
@@ -128,6 +129,7 @@ class Blend:
         self._standings = np.vstack([self._standings[stays], *[NEWCOMER if is_settled else FULL] * added])
         self._recent_errors = np.pad(self._recent_errors[stays], (0, added))
         self._bias = change.means(self._bias, 0)
+        self._make_scratch()
         if change.crosses_two and is_settled:
             scales = np.array([*(1.0 if each.is_vote else 0.5 if classes > 2 else 2.0 for each in self.inputs), 1.0])
             self._weights, self._gradient = self._weights * scales, self._gradient / scales
@@ -153,6 +155,9 @@ class Blend:
         self._hessian[columns] = self._hessian[:, columns] = self._gradient[columns] = self._exposure[columns] = 0
         self._hessian[columns, columns] = RIDGE * np.eye(len(self._weights[columns]))
 
+    def _make_scratch(self) -> None:
+        self._scratch = np.empty((len(self._weights) + 2, max(len(self._weights), len(self._standings))))
+
 
 @jitable
 def _worth(totals: Floats) -> float:
@@ -177,10 +182,10 @@ def _run(
     exposure: Floats,
     totals: Floats,
     recent_errors: Floats,
+    scratch: Floats,
 ) -> None:
     count = inputs.shape[2]
-    shares, mean, slope = np.empty(len(standings)), np.empty(count), np.empty(count + 1)
-    factor = np.empty(hessian.size)
+    shares, mean, slope = scratch[0], scratch[1], scratch[2]
     noise = 1 / (1 + math.exp(-NOISE_SCALE * weights[count]))
     for item in range(len(rows)):
         row, label = rows[item], labels[item]
@@ -252,17 +257,16 @@ def _run(
                 exposure[j] += loss * (inputs[row, 0, j] != 0)
             note_label(standings, shares, classes, label)
         if totals[_LABELS] % LABELS_PER_UPDATE == 0:
-            _newton_step(weights, gradient, hessian, factor)
+            _newton_step(weights, gradient, hessian, scratch)
             for j in range(count):
                 exposure[j] *= _KEEP_PER_UPDATE
             noise = 1 / (1 + math.exp(-NOISE_SCALE * weights[count]))
 
 
 @jitable
-def _newton_step(weights: Floats, gradient: Floats, hessian: Floats, factor: Floats) -> None:
+def _newton_step(weights: Floats, gradient: Floats, hessian: Floats, rest: Floats) -> None:
     """Solves by Gaussian elimination, which at this size is several times faster than a call to LAPACK."""
     size = len(weights)
-    rest = factor.reshape(size, size)
     for j in range(size):
         for k in range(size):
             rest[j, k] = hessian[j, k]

@@ -231,14 +231,14 @@ class Ensemble:
         elif self.classes:
             places, learned = self._find_features(served.cells, served.streams, served.stamps, rows, labels)
             margins = np.empty((len(rows), served.inputs.shape[1]), np.float32)
-            features, resting = self._cache.features, self._rota.resting_until
+            features, resting, columns = self._cache.features, self._rota.resting_until, self._columns
             turn = Turn(rows, places, streams, labels, margins, self.classes, features, served.cells, served.inputs)
             lessons = turn.only_labels() if resting and 0 < learned < len(rows) else turn
             for name, member in self._members.items():
                 if name not in resting:
-                    member.run(turn, self._columns[name].start)
+                    member.run(turn, columns[name].start)
                 elif learned:
-                    member.run(lessons, self._columns[name].start)
+                    member.run(lessons, columns[name].start)
             self._blend.run(served, rows, labels, self.classes, spoiled)
 
     def _find_features(self, cells: Floats, streams: Ints, stamps: Ints, rows: Ints, labels: Ints) -> tuple[Ints, int]:

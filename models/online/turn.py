@@ -1,7 +1,6 @@
 """What the members are given between two of the scheduler's actions."""
 
-from typing import NamedTuple
-
+import msgspec
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Real, Singles
@@ -9,7 +8,7 @@ from driftchain.models.compiled import jitable
 from driftchain.models.features.feature_map import Features
 
 
-class Turn(NamedTuple):
+class Turn(msgspec.Struct, gc=False):
     """Items in order, each a prediction or a label. A prediction may use only the labels before it."""
 
     rows: Ints  # of each item's event, in `cells` and `inputs`
@@ -25,13 +24,13 @@ class Turn(NamedTuple):
 
     def only_labels(self) -> "Turn":
         items = (self.labels >= 0).nonzero()[0]
-        return Turn(
-            self.rows[items],
-            self.places[items],
-            self.streams[items],
-            self.labels[items],
-            self.margins[items],
-            *self[5:],
+        return msgspec.structs.replace(
+            self,
+            rows=self.rows[items],
+            places=self.places[items],
+            streams=self.streams[items],
+            labels=self.labels[items],
+            margins=self.margins.take(items, 0),
         )
 
 

@@ -10,6 +10,7 @@ w + μ for features and the rows' scores against w + μ for a Gram matrix.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from driftchain.models.arrays import Floats, Ints, Mask
 from driftchain.models.compiled import compiled, jitable
 
 PAIRS_PER_SWEEP = 32
+_ROW_BITS = 2**28 - 1
+_BEFORE_ALL, _AFTER_ALL = 1 - 2**63, 2**63 - 1
 
 
 @jitable
@@ -28,16 +31,17 @@ def upper_bound(nu: float, class_size: int) -> float:
 @compiled
 def project_weights(weights: Floats, scores: Floats, bound: float) -> None:
     """Make a warm start feasible: top up the lowest-scoring rows, or take from the highest. Needs len × bound ≥ 1."""
-    missing, order = 1.0, np.empty(len(weights), np.int64)
+    missing, keys, key = 1.0, np.empty(len(weights), np.int64), _BEFORE_ALL
     for i in range(len(weights)):
         weights[i] = min(weights[i], bound)
         missing -= weights[i]
     count = 0
     for i in range(len(weights)):
-        order[count] = i
+        keys[count] = _key(scores[i] if missing > 0 else -scores[i], i)
         count += weights[i] < bound if missing > 0 else weights[i] > 0
-    for rank in range(count):
-        i = _take_extreme(order, rank, count, scores, 1.0 if missing > 0 else -1.0)
+    for _ in range(count):
+        key = _next_key(keys, count, key)
+        i = key & _ROW_BITS
         change = min(max(missing, -weights[i]), bound - weights[i])
         weights[i] += change
         missing -= change
@@ -79,25 +83,21 @@ def solve_plane(
         lowest, highest = np.inf, -np.inf
         for i in range(count):
             scores[i] = _score(rows, is_gram, total, pulls, i)
-            if weights[i] < bound:
-                lowest = min(lowest, scores[i])
-            if weights[i] > 0:
-                highest = max(highest, scores[i])
+            lowest = min(lowest, scores[i] if weights[i] < bound else np.inf)
+            highest = max(highest, scores[i] if weights[i] > 0 else -np.inf)
         if highest - lowest <= tol or sweeps == max_sweeps:
             return total, scores, max(highest - lowest, 0.0)
         sweeps += 1
 
         risers = fallers = 0
         for i in range(count):
-            if weights[i] < bound and scores[i] < highest - tol:
-                rising[risers] = i
-                risers += 1
-            if weights[i] > 0 and scores[i] > lowest + tol:
-                falling[fallers] = i
-                fallers += 1
+            rising[risers], falling[fallers] = _key(scores[i] - lowest, i), _key(highest - scores[i], i)
+            risers += (weights[i] < bound) & (scores[i] < highest - tol)
+            fallers += (weights[i] > 0) & (scores[i] > lowest + tol)
+        riser = faller = _BEFORE_ALL
         for rank in range(min(min(risers, fallers), PAIRS_PER_SWEEP)):
-            i = _take_extreme(rising, rank, risers, scores, 1.0)
-            j = _take_extreme(falling, rank, fallers, scores, -1.0)
+            riser, faller = _next_key(rising, risers, riser), _next_key(falling, fallers, faller)
+            i, j = riser & _ROW_BITS, faller & _ROW_BITS
             if rank and scores[j] - scores[i] <= tol:
                 break
             gain = _score(rows, is_gram, total, pulls, j) - _score(rows, is_gram, total, pulls, i)
@@ -118,14 +118,21 @@ def solve_plane(
 
 
 @jitable
-def _take_extreme(candidates: Ints, rank: int, count: int, scores: Floats, sign: float) -> int:
-    """One step of a selection sort by sign × score."""
-    best, least = rank, math.inf
-    for other in range(rank, count):
-        score = sign * scores[np.uint64(candidates[other])]
-        best, least = other if score < least else best, score if score < least else least
-    candidates[rank], candidates[best] = candidates[best], candidates[rank]
-    return candidates[rank]  # type: ignore[no-any-return]
+def _key(score: float, row: int) -> Any:
+    """A whole number that sorts as the score does, with the row in its low bits."""
+    bits = np.float64(score).view(np.int64)
+    return (bits ^ (bits >> 63 & _AFTER_ALL)) & ~_ROW_BITS | row
+
+
+@jitable
+def _next_key(keys: Ints, count: int, last: int) -> Any:
+    """One step of a selection sort. Few are ever needed, and a minimum of integers vectorizes."""
+    start = np.uint64(last + 1)
+    least = np.uint64(keys[0]) - start
+    for at in range(count):
+        step = np.uint64(keys[at]) - start  # those up to the last wrap round to the far end
+        least = step if step < least else least
+    return np.int64(start + least)
 
 
 @compiled
@@ -183,11 +190,12 @@ def select_rows(
         else:
             in_problem[i] = in_problem[i] and (weights[i] > 0 or distances[i] <= keep_within)
         kept += in_problem[i]
-    short, outside, count = math.ceil(nu * len(distances) - 1e-9) - kept, np.empty(len(distances), np.int64), 0
+    outside, count, key = np.empty(len(distances), np.int64), 0, _BEFORE_ALL
     for i in range(len(distances)):
-        outside[count] = i
+        outside[count] = _key(distances[i], i)
         count += not in_problem[i]
-    for rank in range(short):
-        in_problem[_take_extreme(outside, rank, count, distances, 1.0)] = True
+    for _ in range(math.ceil(nu * len(distances) - 1e-9) - kept):
+        key = _next_key(outside, count, key)
+        in_problem[key & _ROW_BITS] = True
         entered += 1
     return entered

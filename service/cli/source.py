@@ -87,6 +87,8 @@ class SourceFile:
         first = list(islice(batches, 1))
         if self.file.is_table:
             self._check_flags_match()
+            if self.file.config.role != "both" or not self.file.field_maps[0].roles["id"]:
+                return chain(first, batches)  # no row can be a label message that looks like an event
         # The engine would settle their kinds, but a delayed label leaves its record before that.
         return settled(chain(first, batches), self._model, self.refuse_row)
 

@@ -72,6 +72,14 @@ class Columns:
                 rows = rows[encoded.ignored[rows] > 0]
         return encoded
 
+    def touch(self, matrix: Floats, now: int) -> None:
+        """Note the columns that these rows fill, as `take` does."""
+        _touch(matrix, self._slots.seen, now)
+
+    @property
+    def changes(self) -> int:
+        return self._slots.changes
+
     def retire(self, unseen_since: int) -> Ints:
         retired = self._slots.retire_under_pressure(unseen_since)
         if len(retired):
@@ -108,6 +116,14 @@ class Columns:
         self.names[:] = [key and key[1:] for key in keys]
         self.is_text[:] = [key is not None and key[0] == "t" for key in keys]
         self._last_names: list[str] | None = None
+
+
+@compiled
+def _touch(matrix: Floats, seen: Ints, now: int) -> None:
+    for row in range(len(matrix)):
+        for column in range(matrix.shape[1]):
+            if matrix[row, column] == matrix[row, column]:
+                seen[column] = now
 
 
 @compiled

@@ -46,13 +46,14 @@ class EventClock:
     def advance(self, times: Floats) -> Floats:
         """The clock after each record. A record that may not move it has the time NaN."""
         clocks = np.empty(len(times))
-        self.now = _advance(times, self.now, self._recent, self._counts, self._tolerance, clocks)
+        self.now = _advance(times, self.now, self._recent, self._counts, self._tolerance, clocks, np.empty(WITNESSES))
         return clocks
 
 
 @compiled
-def _advance(times: Floats, now: float, recent: Floats, counts: Ints, tolerance: float, clocks: Floats) -> float:
-    spare = np.empty(WITNESSES)
+def _advance(
+    times: Floats, now: float, recent: Floats, counts: Ints, tolerance: float, clocks: Floats, spare: Floats
+) -> float:
     for index in range(len(times)):
         time = times[index]
         if abs(time) < math.inf:

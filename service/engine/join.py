@@ -142,7 +142,7 @@ class Join:
         while position < count:
             even_rate = self.sample_rate if self._config.label_wait else 1.0
             position = rules.take_records(
-                *(position, records, batch.times, agenda, *self._ledger.arrays, self._clock.record, self._clock.times),
+                *(position, records, batch.times, agenda, *self._ledger.arrays, *self._clock.arrays),
                 *(self._tallies, self._free, self._freed, self._spellings.table, self._config.max_classes),
                 *(assumed_spelling, even_rate, self._capacity, self._limit),
             )

@@ -20,7 +20,7 @@ from driftchain.service.engine.ledger import (
     Records,
 )
 from driftchain.service.engine.spellings import class_for, has_room_for
-from driftchain.service.engine.wait_clock import LONGEST_WINDOW, WAITS_PER_WITNESS, deadline, vote
+from driftchain.service.engine.wait_clock import WAITS_PER_WITNESS, deadline, vote
 from driftchain.streams.event import EVENT
 
 PREDICT = NO_LABEL = -1
@@ -93,6 +93,7 @@ def take_records(
     all_sizes: Records,
     clocks: Records,
     clock_times: Floats,
+    spare: Floats,
     tallies: Records,
     free: Ints,
     freed: Ints,
@@ -107,7 +108,7 @@ def take_records(
 
     `assumed` is the spelling of `unlabelled_as`, or -1. Only the share `even_rate` of new events may wait.
     """
-    sizes, clock, tally, spare = all_sizes[0], clocks[0], tallies[0], np.empty(LONGEST_WINDOW)
+    sizes, clock, tally = all_sizes[0], clocks[0], tallies[0]
     for position in range(start, len(times)):
         id, stream, spelling = records[ID, position], records[STREAM, position], records[SPELLING, position]
         is_event, time = records[KIND, position] == EVENT, times[position]

@@ -104,6 +104,7 @@ def _ensemble_from_1(learner: State) -> State:
             "slow chain": {
                 "means": means.astype(np.float32),
                 "precisions": np.linalg.inv(covariances).astype(np.float32),
+                "penalty": 1.0,
                 "undrifted": 0,
             },
             "fast chain": learner["fast"],

@@ -25,6 +25,7 @@ from driftchain.streams.state.buffers import Samples
 # Upkeep runs every so many records, which also bounds the arrays that a large batch needs.
 ROUND = 4096
 COLUMN_IDLE_ROUNDS = 4
+_ZERO = np.zeros(1, np.int64)  # numpy compares with an array faster than with a number
 
 
 class Retired(NamedTuple):
@@ -85,8 +86,11 @@ class Model:
 
     def predict(self, cells: Cells, streams: Coded[str]) -> Served:
         """Answer these events and change nothing. A column or stream that the model has not met is passed over."""
-        known = streams.lookup([self.streams.find(name, -1) for name in streams.values], -1)
-        served = self.ensemble.blank_rows(self.columns.read(cells).cells, known, len(self.classes.spellings))
+        encoded, found = self.columns.read(cells), [self.streams.find(name, -1) for name in streams.values]
+        known = streams.lookup(found, -1)
+        served = self.ensemble.blank_rows(encoded.cells, known, len(self.classes.spellings))
+        if -1 not in found and not np.count_nonzero(encoded.ignored):
+            served.complete_at = self._slot_changes
         self.ensemble.predict(served)
         if not self.classes.are_in_order:
             shares = np.tile(self.classes.unmodelled_shares(), (len(known), 1))
@@ -97,6 +101,19 @@ class Model:
         """Rows for `run`. The events' streams and columns may become the model's."""
         matrix, taken = self.take_cells(cells).cells, self.take_streams(streams)
         return self.ensemble.blank_rows(matrix, taken, len(self.classes.spellings))
+
+    def take_again(self, served: Served) -> bool:
+        """As `take_events`, for rows that `predict` gave. False if they will not do, and must be read again."""
+        if served.complete_at != self._slot_changes or served.probabilities.shape[1] < len(self.classes.spellings):
+            return False
+        self._events += len(served.streams)
+        self.streams.seen[served.streams] = now = self.records // ROUND
+        self.columns.touch(served.cells, now)
+        return True
+
+    @property
+    def _slot_changes(self) -> int:
+        return self.streams.changes + self.columns.changes
 
     def take_cells(self, cells: Cells) -> Encoded:
         encoded = self.columns.take(cells, self._events, self.records // ROUND)
@@ -181,7 +198,7 @@ class Model:
         if shares is not None or not self.classes.are_in_order:
             predicts = labels == -1
             self._spread_over_classes(served, rows[predicts], None if shares is None else shares[predicts])
-        if len(samples := (labels >= 0).nonzero()[0]):
+        if len(samples := (labels >= _ZERO).nonzero()[0]):
             self._buffer.add(Samples(served.cells.take(rows[samples], 0), streams[samples], labels[samples]))
 
     def _spread_over_classes(self, served: Served, rows: Ints, shares: Floats | None) -> None:

@@ -54,8 +54,9 @@ class Scheduler:
     def plan(self, labels: Ints, clocks: Floats) -> list[tuple[int, ...]]:
         """Each cut's position, its action, and the item that called for it. The labels are those of `Lessons`."""
         cuts = np.empty((3, _MOST_CUTS_PER_ITEM * len(labels)), np.int64)
-        limits = self._seconds, self._least, self._most, REBUILD_AT
-        made, self._opened_at = _plan(labels, clocks, self._counts, self._opened_at, *limits, cuts)
+        made, self._opened_at = _plan(
+            labels, clocks, self._counts, self._opened_at, self._seconds, self._least, self._most, REBUILD_AT, cuts
+        )
         return list(zip(*cuts[:, :made].tolist(), strict=True)) if made else []
 
 

@@ -61,6 +61,11 @@ class WaitClock:
         return {"usual": usual, "times": self.times[:seen], **counts}  # type: ignore[typeddict-item]
 
     @property
+    def arrays(self) -> tuple[Any, Floats, Floats]:
+        """The record, the times, and room to sort them."""
+        return self.record, self.times, np.empty(LONGEST_WINDOW)
+
+    @property
     def usual(self) -> float:
         return float(self.record["usual"][0])
 

@@ -62,7 +62,7 @@ class CsvParser:
         """The whole rows, and the start of one that the text breaks off."""
         table, others = self._read(self._without_padding(text), width)
         table, ragged = self._with_others(table, others) if others else (table, {})
-        if f"{self._delimiter} " in text or "\n " in text or text.startswith(" "):
+        if " " in text and (f"{self._delimiter} " in text or "\n " in text or text.startswith(" ")):
             table = pa.Table.from_arrays([pc.ascii_ltrim(each, " ") for each in table.columns], schema=table.schema)
         spans, open_row = np.ones(len(table), np.int64), ""
         if len(table) < text.count("\n") or '"' in text[text.rfind("\n", 0, -1) + 1 :]:
@@ -89,7 +89,7 @@ class CsvParser:
 
     def _without_padding(self, text: str) -> str:
         """Arrow takes a quote for one only at the very start of a cell."""
-        is_padded = (self._delimiter == " " or ' "' in text) and self._padded_quote.search("\n" + text)
+        is_padded = (self._delimiter == " " or '"' in text) and self._padded_quote.search("\n" + text)
         return self._cell_start.sub(r"\1", text) if is_padded else text
 
     def _read(self, text: str, width: int) -> tuple[Any, list[Any]]:

@@ -21,6 +21,7 @@ class Slots:
             self.seen[: len(self.names)] = state["seen"]
         self._slot_of = {name: slot for slot, name in enumerate(self.names) if name is not None}
         self._free = [slot for slot, name in enumerate(self.names) if name is None]
+        self.changes = 0  # slots taken or freed by this object
         self.find = self._slot_of.get
 
     def state(self) -> Saved:
@@ -43,7 +44,7 @@ class Slots:
                 self._free.append(len(self.names))
                 self.names.append(None)
             self._slot_of[name] = slot = heapq.heappop(self._free)
-            self.names[slot] = name
+            self.names[slot], self.changes = name, self.changes + 1
         return self._slot_of.get(name, -1)
 
     def retire_under_pressure(self, unseen_since: int) -> NDArray[np.int64]:
@@ -55,6 +56,6 @@ class Slots:
         retired = quiet[np.argsort(self.seen[quiet], kind="stable")[: max(1, len(taken) // 4)]]
         for slot in retired.tolist():
             del self._slot_of[self.names[slot] or ""]
-            self.names[slot] = None
+            self.names[slot], self.changes = None, self.changes + 1
             heapq.heappush(self._free, slot)
         return retired

@@ -33,6 +33,7 @@ class FastChain(Member):
     def __init__(self, feature_map: FeatureMap, classes: int) -> None:
         outputs, size = outputs_for(classes), margin_feature_count(feature_map)
         self._means, self._covariances = np.zeros((outputs, size)), np.tile(np.eye(size), (outputs, 1, 1))
+        self._scratch = np.empty((2, size))
 
     def state(self) -> Saved:
         return {"means": self._means, "covariances": self._covariances}
@@ -41,8 +42,10 @@ class FastChain(Member):
         self._means, self._covariances = saved["means"], saved["covariances"]
 
     def run(self, turn: Turn, column: int) -> None:
-        items = turn.rows, turn.places, turn.labels, turn.margins
-        _run(*items, turn.features.compact, turn.inputs, column, self._means, self._covariances)
+        _run(
+            turn.rows, turn.places, turn.labels, turn.margins, turn.features.compact, turn.inputs, column,
+            self._means, self._covariances, self._scratch,
+        )  # fmt: skip
 
     def change_classes(self, change: ClassChange) -> None:
         self._means = change.weights_on_margin(self._means, 0)
@@ -55,6 +58,7 @@ class FastChain(Member):
         carry, variances = weight_carry(refit.backward), np.append(refit.novelty, (0, 0)) + REBUILD_VARIANCE
         self._means = self._means @ carry.T
         self._covariances = carry @ self._covariances @ carry.T + np.diag(variances)
+        self._scratch = np.empty((2, len(carry)))
 
 
 @compiled
@@ -68,9 +72,10 @@ def _run(
     column: int,
     means: Floats,
     covariances: Floats,
+    scratch: Floats,
 ) -> None:
     outputs, size = means.shape
-    features, spread, decay = np.empty(size), np.empty(size), math.sqrt(1 - NOISE)
+    features, spread, decay = scratch[0], scratch[1], math.sqrt(1 - NOISE)
     for item in range(len(rows)):
         fill_margin_features(compact, places[item], features)
         for c in range(outputs):

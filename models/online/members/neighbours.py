@@ -48,9 +48,9 @@ class Neighbours(Member):
 
     def run(self, turn: Turn, column: int) -> None:
         self._count = _run(
-            *(turn.rows, turn.places, turn.labels, turn.features.compact, turn.inputs, column, turn.classes),
-            *(self._scales, self._points, self._labels, self._count, self._weights, self._bits),
-        )
+            turn.rows, turn.places, turn.labels, turn.features.compact, turn.inputs, column, turn.classes,
+            self._scales, self._points, self._labels, self._count, self._weights, self._bits, self._query,
+        )  # fmt: skip
 
     def change_classes(self, change: ClassChange) -> None:
         """A retired class's samples stay in the ring, and vote for none."""
@@ -69,6 +69,7 @@ class Neighbours(Member):
         scales = np.power(lengths, np.float32(-UNWHITENING), out=np.zeros_like(lengths), where=is_spanned)
         self._scales: Singles = scales / scales.max(initial=1e-9)
         self._points = np.zeros((-(-len(scales) // 4) * 4, MEMORY), np.float32)
+        self._query = np.empty(len(self._points), np.float32)
         self._labels, self._count = np.zeros(MEMORY, np.float32), 0
 
 
@@ -87,9 +88,9 @@ def _run(
     count: int,
     weights: Singles,
     bits: NDArray[np.int32],
+    query: Singles,
 ) -> int:
     """`bits` is a view of `weights`. Positive floats sort as their bits do, and a minimum of integers vectorizes."""
-    query = np.empty(len(points), np.float32)
     for item in range(len(rows)):
         for k in range(len(query)):
             query[k] = compact[places[item], k] * scales[k] if k < len(scales) else np.float32(0)

@@ -14,7 +14,7 @@ from driftchain.models.online.turn import Turn, outputs_for, sign_for
 from driftchain.models.solvers.block_solve import stream_bounds
 from driftchain.models.solvers.chain import Link, Step, drifted, solve_link
 
-PENALTY = 1.0
+PENALTY = 2.0
 RELATEDNESS = 2000.0
 # q for each label, so that the chain's memory does not depend on the length of a step.
 NOISE_PER_LABEL = 1e-7
@@ -30,6 +30,7 @@ SLOW_MARGIN = Input("slow margin", 0.5)
 class Saved(TypedDict):
     means: Singles  # outputs by features
     precisions: Singles
+    penalty: float  # that the links were folded under, which holds until the next rebuild
     undrifted: int  # labels whose noise has yet to be added
 
 
@@ -43,10 +44,10 @@ class SlowChain(Member):
 
     def state(self) -> Saved:
         means, precisions = map(np.array, zip(*self._links, strict=True))
-        return {"means": means, "precisions": precisions, "undrifted": self._undrifted}
+        return {"means": means, "precisions": precisions, "penalty": self._penalty, "undrifted": self._undrifted}
 
     def restore(self, saved: Saved) -> None:
-        self._undrifted = saved["undrifted"]
+        self._penalty, self._undrifted = saved["penalty"], saved["undrifted"]
         self._take_links(list(map(Link, saved["means"], saved["precisions"])))
 
     def run(self, turn: Turn, column: int) -> None:
@@ -87,14 +88,15 @@ class SlowChain(Member):
         for output in range(first_output, len(links)):
             prior = drifted(links[output], noise) if noise else links[output]
             step = Step(features, sign_for(labels, output, len(links)), bounds)
-            links[output], size, converged = solve_link(prior, step, PENALTY * worth, relatedness, TOLERANCE)
+            links[output], size, converged = solve_link(prior, step, self._penalty * worth, relatedness, TOLERANCE)
             core_set_size = max(core_set_size, size)
             self.unconverged += not converged
         self._take_links(links)
         return core_set_size
 
     def _start(self, basis: Singles, outputs: int) -> None:
-        self._basis, self._undrifted, size = basis, 0, basis.shape[1]
+        self._basis, size = basis, basis.shape[1]
+        self._penalty, self._undrifted = PENALTY, 0
         # A basis that drops nothing leaves the first features as they are.
         differs = (basis != np.eye(*basis.shape, dtype=np.float32)).any(axis=1)
         self._kept = (

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Ints, Singles, grown
+from driftchain.models.arrays import Floats, Ints, Singles, grown
 from driftchain.models.compiled import compiled
 from driftchain.models.features.feature_map import FeatureMap
 from driftchain.models.online.class_change import ClassChange
@@ -35,6 +35,7 @@ class StreamOffsets(Member):
     def __init__(self, feature_map: FeatureMap, classes: int) -> None:
         shape = 0, outputs_for(classes), margin_feature_count(feature_map)
         self._means, self._certainties = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+        self._scratch = np.empty(shape[-1])
 
     def state(self) -> Saved:
         return {"means": self._means, "certainties": self._certainties}
@@ -43,8 +44,10 @@ class StreamOffsets(Member):
         self._means, self._certainties = saved["means"], saved["certainties"]
 
     def run(self, turn: Turn, column: int) -> None:
-        items = turn.rows, turn.places, turn.streams, turn.labels, turn.margins
-        _run(*items, turn.features.compact, turn.inputs, column, self._means, self._certainties)
+        _run(
+            turn.rows, turn.places, turn.streams, turn.labels, turn.margins, turn.features.compact, turn.inputs, column,
+            self._means, self._certainties, self._scratch,
+        )  # fmt: skip
 
     def change_classes(self, change: ClassChange) -> None:
         self._means, self._certainties = change.weights_on_margin(self._means, 1), change.spreads(self._certainties, 1)
@@ -54,6 +57,7 @@ class StreamOffsets(Member):
         shares = carry**2 / ((carry**2).sum(axis=1, keepdims=True) + REBUILD_DOUBT)
         self._means = self._means @ carry.T.astype(np.float32)
         self._certainties = self._certainties @ shares.T.astype(np.float32)
+        self._scratch = np.empty(len(carry))
 
     def make_room(self, streams: int) -> None:
         self._means, self._certainties = grown(self._means, streams), grown(self._certainties, streams)
@@ -74,9 +78,10 @@ def _run(
     column: int,
     means: Singles,
     certainties: Singles,
+    features: Floats,
 ) -> None:
     _, outputs, size = means.shape
-    features, decay = np.empty(size), math.sqrt(1 - NOISE)
+    decay = math.sqrt(1 - NOISE)
     for item in range(len(rows)):
         stream = streams[item]
         if stream < 0:

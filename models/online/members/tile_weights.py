@@ -54,10 +54,11 @@ def _run(
             log_odds = variance = np.float32(0)
             for j in range(len(priors)):
                 log_odds += flat[places[item, j] * stride + means]
-                variance += priors[j] * (one - flat[places[item, j] * stride + certainties])
             if labels[item] < 0:
                 inputs[rows[item], c, column] = log_odds / 2
                 continue
+            for j in range(len(priors)):
+                variance += priors[j] * (one - flat[places[item, j] * stride + certainties])
             move, fall = logistic_update(sign_for(labels[item], c, outputs), np.float64(log_odds), np.float64(variance))
             for j in range(len(priors)):
                 at = places[item, j] * stride

@@ -20,7 +20,7 @@ BITS = 16
 BINS = 32
 BINS_PER_UNIT = 3.0
 SINGLE_COLUMNS = 32
-PAIRED_COLUMNS = 12
+PAIRED_COLUMNS = 10
 SINGLES_VARIANCE = 1.0
 PAIRS_VARIANCE = 3.0
 NOISE = 2e-3
@@ -54,8 +54,18 @@ class Tiles(Member):
 
     def run(self, turn: Turn, column: int) -> None:
         tiles = np.empty((len(turn.rows), len(self._priors)), np.uint32)
-        items = turn.rows, turn.places, turn.streams
-        _find_tiles(*items, turn.cells, turn.features.scores, self._tenants, self._sources, tiles)
+        sources, hashes = self._sources, np.empty(len(self._sources), np.int64)
+        _find_tiles(
+            turn.rows,
+            turn.places,
+            turn.streams,
+            turn.cells,
+            turn.features.scores,
+            self._tenants,
+            sources,
+            tiles,
+            hashes,
+        )
         run_table(turn, column, tiles, self._priors, NOISE, self._table)
 
     def change_classes(self, change: ClassChange) -> None:
@@ -108,9 +118,17 @@ def _count_bins(scores: Singles, labels: Ints, rows: Ints, counts: Floats) -> No
 
 @compiled
 def _find_tiles(
-    rows: Ints, places: Ints, streams: Ints, cells: Floats, scores: Singles, tenants: Ints, sources: Ints, tiles: Places
+    rows: Ints,
+    places: Ints,
+    streams: Ints,
+    cells: Floats,
+    scores: Singles,
+    tenants: Ints,
+    sources: Ints,
+    tiles: Places,
+    hashes: Ints,
 ) -> None:
-    hashes, shift = np.empty(PAIRED_COLUMNS, np.int64), np.uint64(64 - BITS)
+    shift = np.uint64(64 - BITS)
     for item in range(len(rows)):
         filled = np.uint64(len(sources))
         for j in range(len(sources)):
@@ -125,7 +143,7 @@ def _find_tiles(
             mixed = np.uint64(((column + 2) << 32) + value) * np.uint64(0x9E3779B97F4A7C15)
             mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9) | np.uint64(1)
             tiles[item, j] = mixed >> shift
-            if j < PAIRED_COLUMNS:
+            if filled < tiles.shape[1]:  # the first sources are paired
                 hashes[j] = mixed
                 for k in range(j):
                     tiles[item, filled] = mixed * np.uint64(hashes[k]) >> shift

@@ -75,10 +75,11 @@ class Twins(Member):
         self._weights[filled], self._in_problem[filled] = saved["weights"], saved["in_problem"]
 
     def run(self, turn: Turn, column: int) -> None:
-        items = turn.rows, turn.places, turn.streams, turn.labels, turn.features.compact, turn.inputs, column
-        rings = self._samples, self._labels, self._weights, self._in_problem, self._counts, self._planes
-        item = -1
-        while (item := _run_until_update(item + 1, *items, *rings)) < len(turn.rows):
+        item, count = -1, len(turn.rows)
+        while count > (item := _run_until_update(
+            item + 1, turn.rows, turn.places, turn.streams, turn.labels, turn.features.compact, turn.inputs, column,
+            self._samples, self._labels, self._weights, self._in_problem, self._counts, self._planes,
+        )):  # fmt: skip
             self._admissions += self._solve(turn.streams[item])
 
     def change_classes(self, change: ClassChange) -> None:
