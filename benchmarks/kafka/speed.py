@@ -1,6 +1,6 @@
 """Kafka to Kafka, exactly once: throughput beside Quix Streams and our own engine, latency, idle cost, two replicas.
 
-python -m benchmarks.kafka.speed DATA_FOLDER [--only quix arrays latency idle replicas] [--step 7d]
+python -m benchmarks.kafka.speed DATA_FOLDER [--only quix forests arrays latency idle replicas] [--step 7d]
 
 The input is weather_aus_full, each event with its label. Whatever is measured is pinned to one core, and the broker
 and this script to the others. A rate runs from the first commit seen to the last, which leaves out starting up.
@@ -11,6 +11,7 @@ import contextlib
 import gc
 import json
 import os
+import secrets
 import subprocess
 import time
 import venv
@@ -33,12 +34,13 @@ from driftchain.streams.kafka.reader import Reader
 from driftchain.streams.records import Partition
 from scripts.broker import cache_folder
 
-PARTS = ("quix", "arrays", "latency", "idle", "replicas")
+PARTS = ("quix", "forests", "arrays", "latency", "idle", "replicas")
 HERE = Path(__file__).parent
 CORES = sorted(os.sched_getaffinity(0))
 MEASURED, OTHERS = {CORES[0]}, set(CORES[1:] or CORES)
 LONGEST_RUN_SECONDS = 20
 PER_RECORD = 100
+ROUNDS = 3
 
 
 @contextlib.contextmanager
@@ -95,7 +97,7 @@ class Bench:
             return per_record * commit_rate(self._committed(f"{deployment.prefix}.m"), len(self.values) // per_record)
 
     def quix(self, learner: str) -> float:
-        group = f"{self._home.prefix}-{learner}"
+        group = f"{self._home.prefix}-{learner}-{secrets.token_hex(2)}"
         arguments = [self._address, self._home.input("single"), group, learner, self._home.folder]
         command = [quix_python(), "-P", "-Wignore", HERE / "quix_peer.py", *arguments]
         with pinned(MEASURED):
@@ -182,13 +184,15 @@ def measure(bench: Bench, parts: Sequence[str]) -> Iterator[tuple[str, Any]]:
     peak = bench.ours()
     yield "ours, events/s", round(peak)
     if "quix" in parts:
-        linear, peers = bench.ours(features="linear"), {}
-        yield "ours linear, events/s", round(linear)
-        for learner, target in ("nominal-forest", 20), ("one-hot-forest", 20), ("logistic", 1):
-            peers[learner] = bench.quix(learner)
-            yield f"Quix {learner}, events/s", round(peers[learner])
-            yield f"ours / Quix {learner} (target {target})", round(peak / peers[learner], 2)
-        yield "ours linear / Quix logistic (target 2)", round(linear / peers["logistic"], 2)
+        # In turns, so that both see the same moods of the machine.
+        ours, theirs = np.array([(bench.ours(), bench.quix("logistic")) for _ in range(ROUNDS)]).T
+        yield "ours and Quix logistic in turns, events/s", [ours.round().tolist(), theirs.round().tolist()]
+        yield "ours / Quix logistic, the median (target 3.5)", round(float(np.median(ours / theirs)), 2)
+    if "forests" in parts:
+        yield "ours linear, events/s", round(bench.ours(features="linear"))
+        for learner in "nominal-forest", "one-hot-forest":
+            yield f"Quix {learner}, events/s", round(rate := bench.quix(learner))
+            yield f"ours / Quix {learner}", round(peak / rate, 2)
     if "arrays" in parts:
         arrays, engine = bench.ours(PER_RECORD), bench.engine()
         yield f"ours with {PER_RECORD} events a record, events/s", round(arrays)
@@ -209,7 +213,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
-    parser.add_argument("--step", default="7d", help="the suite's for this data; the service's default is 1h")
+    parser.add_argument(
+        "--step", default=EngineConfig().step, help="the service's default; the suite's for this data is 7d"
+    )
     options = parser.parse_args()
     with pinned(OTHERS), local_broker() as broker, Deployment(broker.address) as home:
         bench = Bench(home, options.data / "weather_aus_full.csv.gz", options.step)

@@ -36,6 +36,8 @@ def main() -> None:
     except OSError as error:
         print(f"driftchain: {error}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # or the interpreter would spend a quarter of a second looking for garbage as it ends
 
 
 def _print_version(wanted: bool) -> None:

@@ -88,6 +88,10 @@ class Checkpoints:
     def busy(self) -> bool:
         return self.log.busy
 
+    @property
+    def wants_commit(self) -> bool:
+        return self.busy or self._publisher.offsets_are_due
+
     def prepare(self, engine: Engine) -> None:
         """Called before the engine gets input, so that the history holds the state from before a burst of labels."""
         if self.busy:

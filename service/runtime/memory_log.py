@@ -56,7 +56,7 @@ class PacedSource:
 class CountingSink:
     """Counts the answers and hands on the drift messages. Nothing outlives the process."""
 
-    busy = False
+    busy = wants_commit = False
 
     def __init__(self, engine: Engine, on_drift: Callable[[list[dict[str, Any]]], None]) -> None:
         self._trail = Trail(engine)

@@ -46,6 +46,10 @@ class Sink(Protocol):
     def busy(self) -> bool:
         """Whether part of a snapshot is still to be committed."""
 
+    @property
+    def wants_commit(self) -> bool:
+        """Even with no input."""
+
     def prepare(self, engine: Engine) -> None: ...
 
     def committed_state(self) -> State:
@@ -78,7 +82,7 @@ class Worker:
         # A tick takes the place of a batch, so it may come only where there is none.
         ticks = not intake.records and self._tick_is_due()
         if not (intake.records or ticks or progress.moved):
-            if sink.busy:
+            if sink.wants_commit:
                 sink.commit(Answers(), None)
             return
 

@@ -9,6 +9,7 @@ from kafka import KafkaAdminClient, OffsetSpec, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from driftchain.streams.errors import UserError
+from driftchain.streams.kafka import internals
 from driftchain.streams.kafka.connection import CALL_SECONDS, BrokerError, connect, disconnect, knock, trying_to
 from driftchain.streams.kafka.settings import KafkaSettings
 from driftchain.streams.records import Partition
@@ -58,7 +59,7 @@ class Cluster:
 
     def live_brokers(self) -> int:
         # The client's describe_cluster fails on brokers before 3.7.
-        return self._ask("count the brokers", lambda admin: len(admin._manager.cluster.brokers()))
+        return self._ask("count the brokers", lambda admin: len(internals.connection_manager(admin).cluster.brokers()))
 
     def topics(self, names: Collection[str]) -> dict[str, Topic]:
         """Those of the named topics that exist."""

@@ -1,6 +1,6 @@
 """Opens kafka-python's clients, and turns their failures into two kinds: try again, or tell the user.
 
-Only this module and `cluster`, `reader`, `producer`, `record_batches` and `ownership` know the client.
+Only this module and `cluster`, `reader`, `producer`, `record_batches`, `ownership` and `internals` know the client.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ from kafka import errors
 from kafka.net.compat import KafkaNetClient
 
 from driftchain.streams.errors import UserError
+from driftchain.streams.kafka import internals
 from driftchain.streams.kafka.settings import KafkaSettings
 
 CONNECT_SECONDS = 10
@@ -63,7 +64,7 @@ def disconnect(client: Any, **options: object) -> None:
         try:
             client.close(**options)
         finally:
-            client._client.close()
+            internals.close_network(client)
 
 
 def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options: object) -> Any:
@@ -73,9 +74,9 @@ def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options
         networks.append(opened := KafkaNetClient(**config))
         # The client takes allow_auto_create_topics but does not pass it on.
         opened.cluster.config["allow_auto_create_topics"] = False
-        _fail_on_refused_login(opened._manager)
-        _receive_in_bulk(opened._manager)
-        _limit_calls(opened._manager)
+        _fail_on_refused_login(manager := internals.connection_manager(opened))
+        internals.receive_in_bulk(manager)
+        internals.limit_calls(manager, CALL_SECONDS)
         return opened
 
     common = {
@@ -118,37 +119,6 @@ def _fail_on_refused_login(manager: Any) -> None:
         return connection
 
     manager.get_connection = get_watched_connection
-
-
-def _limit_calls(manager: Any) -> None:
-    """A blocking call waits on the client's thread, and would wait for ever for a result that was mislaid there."""
-    network, run = manager._net, manager._net.run
-
-    async def within_limit(*call: object) -> Any:
-        return await manager.wait_for(network.call_soon_with_future(*call), CALL_SECONDS * 1000)
-
-    network.run = lambda *call: run(within_limit, *call)
-
-
-def _receive_in_bulk(manager: Any) -> None:
-    """The client reads 4 KiB at a time, and after each read it must win the interpreter back from a busy model."""
-    build_transport = manager._build_transport
-
-    async def build(*arguments: object, **options: object) -> Any:
-        transport = await build_transport(*arguments, **options)
-        receive_or_fail = transport._sock_recv
-
-        def receive() -> Any:
-            parts = []
-            with contextlib.suppress(OSError):
-                while part := transport._sock.recv(1 << 20):
-                    parts.append(part)
-            return (b"".join(parts), None) if parts else receive_or_fail()
-
-        transport._sock_recv = receive
-        return transport
-
-    manager._build_transport = build
 
 
 def knock(settings: KafkaSettings) -> None:

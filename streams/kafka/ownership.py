@@ -8,6 +8,7 @@ from kafka import ConsumerRebalanceListener, KafkaConsumer
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.structs import MemberState
 
+from driftchain.streams.kafka import internals
 from driftchain.streams.kafka.connection import BrokerError, connect, disconnect, trying_to
 from driftchain.streams.kafka.settings import KafkaSettings
 from driftchain.streams.spans import parse_duration
@@ -81,12 +82,14 @@ class Ownership:
         The consumer's own poll gives up on a join that outlasts it, and may then never finish that join or start
         another. So each join runs to its end on the client's thread, and this only watches.
         """
-        coordinator = self._consumer._coordinator
+        coordinator = internals.coordinator(self._consumer)
         with trying_to(f"join the group {self._group}"):
             coordinator.poll_heartbeat()
             if self._join is None and (coordinator.need_rejoin() or not self.joined):
                 coordinator.request_rejoin()
-                self._join = self._consumer._manager.call_soon(coordinator.ensure_active_group_async)
+                self._join = internals.connection_manager(self._consumer).call_soon(
+                    coordinator.ensure_active_group_async
+                )
                 self._heard_at = time.monotonic()
             time.sleep(0.01 if self._join else 0.05)
             if self._join and self._join.is_done:

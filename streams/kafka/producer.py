@@ -18,6 +18,7 @@ from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition, errors
 from kafka.partitioner import murmur2
 
 from driftchain.streams.errors import UserError
+from driftchain.streams.kafka import internals
 from driftchain.streams.kafka.connection import REQUEST_SECONDS, connect, trying_to
 from driftchain.streams.kafka.record_batches import pack
 from driftchain.streams.kafka.settings import KafkaSettings
@@ -51,15 +52,11 @@ class _Producer:
             retry_backoff_ms=5,
             metrics_enabled=False,
         )
-        self._transaction = self._client._transaction_manager
-        # Refused for its size, a batch would be split behind our back, and its result would never come.
-        self._client._sender._can_split = lambda batch, error: False
+        self._transaction = internals.transaction_manager(self._client)
+        internals.never_split(self._client)
 
     def close(self) -> None:
-        # The client's close() would first wait for batches that may never go.
-        self._client._closed = True
-        self._client._unregister_cleanup()
-        self._client._sender.force_close()
+        internals.close_at_once(self._client)
 
     def add_partitions(self, batches: list[Any]) -> None:
         for partition in {batch.topic_partition for batch in batches}:
@@ -68,12 +65,7 @@ class _Producer:
                 self._transaction.maybe_add_partition_to_transaction(partition)
 
     def enqueue(self, batches: list[Any]) -> None:
-        accumulator = self._client._accumulator
-        for batch in batches:
-            with accumulator._tp_lock(batch.topic_partition):
-                accumulator._batches[batch.topic_partition].append(batch)
-                accumulator._incomplete.add(batch)
-        self._client._sender.wakeup()
+        internals.enqueue(self._client, batches)
 
     def confirm(self, batches: list[Any], deadline: float) -> None:
         for batch in batches:
@@ -82,8 +74,7 @@ class _Producer:
                 raise failure(0)
 
     def _wait(self, result: Any, deadline: float) -> None:
-        self._client._sender.wakeup()
-        while not result._latch.wait(0.2):
+        while not internals.is_done(self._client, result, 0.2):
             if error := self._transaction.last_error:
                 raise error
             if time.monotonic() > deadline:
@@ -103,8 +94,8 @@ class Transactions(_Producer):
         super().__init__(settings, name)
         self._name = name
         self._epoch_is_spent = False
-        self._notice_unanswered_requests()
-        self._never_take_back_the_id()
+        internals.on_unanswered_request(self._client, self._spend_epoch)
+        internals.never_take_back_the_id(self._transaction)
         try:
             with trying_to(f"take the transactional id {name}"):
                 self._client.init_transactions()
@@ -142,32 +133,14 @@ class Transactions(_Producer):
             self.confirm(last, deadline)
             self._wait(self._transaction.begin_commit(), deadline)
 
-    def _notice_unanswered_requests(self) -> None:
-        network, send = self._client._sender._client, self._client._sender._client.send
-
-        def spend_epoch(_: Exception) -> None:
-            self._epoch_is_spent = True
-
-        network.send = lambda *request, **options: send(*request, **options).add_errback(spend_epoch)
-
-    def _never_take_back_the_id(self) -> None:
-        """Left alone, a fenced client would ask for a new epoch, and so abort or fence its successor."""
-        transaction = self._transaction
-        transaction.classify_batch_error = lambda *_, **__: transaction.ERROR_CLASS_FATAL
-        transaction._restart_epoch_bump_without_producer_id = lambda *_: transaction.transition_to_fatal_error(
-            errors.ProducerFencedError()
-        )
+    def _spend_epoch(self, _: Exception) -> None:
+        self._epoch_is_spent = True
 
     def _take_next_epoch(self, deadline: float) -> None:
         """The request names the present epoch (KIP-360), so the broker refuses it if another owner has come since."""
         log.warning("a request of %s got no reply and was sent again; taking a new epoch", self._name)
         self._epoch_is_spent = False
-        with self._transaction._lock:
-            if error := self._transaction.last_error:
-                raise error
-            self._transaction.bump_producer_id_and_epoch()
-            _, _, request = max(self._transaction._pending_requests, key=lambda queued: queued[1])
-        self._wait(request.result, deadline)
+        self._wait(internals.ask_for_next_epoch(self._transaction), deadline)
 
 
 def write_all(settings: KafkaSettings, partitions: Sequence[Partition], messages: Iterable[Message]) -> int:

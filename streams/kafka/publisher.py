@@ -1,5 +1,7 @@
 """Commits a model's outputs, state and input offsets in one transaction."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
@@ -7,6 +9,11 @@ from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.own_topics import checked_own_topics
 from driftchain.streams.kafka.producer import Transactions, partition_for
 from driftchain.streams.records import Answers, Message, Partition, Positions
+
+# A commit names only the offsets that moved. The group can lose one: on Kafka 2.8 a late copy of an earlier
+# request cancels it, and a group with no members forgets it in a week. So all are stated again this long after one
+# has moved, and this often when none does.
+RESTATE_SECONDS, IDLE_RESTATE_SECONDS = 2.0, 3600.0
 
 
 class Publisher:
@@ -16,7 +23,12 @@ class Publisher:
         self._cluster = cluster
         self._topics = checked_own_topics(cluster, model)
         self._transactions = Transactions(cluster.settings, cluster.settings.model_id(model))
-        self._offsets: dict[Partition, int] | None = None
+        self._offsets: dict[Partition, int] = {}  # as last committed
+        self._restate_at = math.inf
+
+    @property
+    def offsets_are_due(self) -> bool:
+        return time.monotonic() >= self._restate_at
 
     def close(self) -> None:
         self._transactions.close()
@@ -40,10 +52,15 @@ class Publisher:
         messages[self._topics["rejected"].partitions[0]] = [(None, message) for message in answers.rejected]
 
         offsets = {Partition(name, n): at for name, topic in positions.items() for n, at in topic.offsets.items()}
-        if self._offsets is None and offsets:
+        offsets, now = offsets or self._offsets, time.monotonic()
+        moved = stated = dict(offsets.items() - self._offsets.items())
+        if offsets and (now >= self._restate_at or not self._offsets):
             # An offset for a topic that is gone would fail every transaction.
-            present = {p for topic in self._cluster.topics(positions).values() for p in topic.partitions}
-            self._offsets = {partition: at for partition, at in offsets.items() if partition not in present}
-        moved = dict(offsets.items() - (self._offsets or {}).items())
-        self._transactions.commit(messages, receipt, moved, meanwhile)
-        self._offsets = offsets or self._offsets
+            topics = self._cluster.topics({partition.topic for partition in offsets}).values()
+            present = {partition for topic in topics for partition in topic.partitions}
+            stated = {partition: at for partition, at in offsets.items() if partition in present}
+            self._restate_at = now + IDLE_RESTATE_SECONDS
+        self._transactions.commit(messages, receipt, stated, meanwhile)
+        self._offsets = offsets
+        if moved:
+            self._restate_at = min(self._restate_at, now + RESTATE_SECONDS)

@@ -7,8 +7,9 @@ from itertools import chain
 
 from kafka import KafkaConsumer, TopicPartition, errors
 
+from driftchain.streams.kafka import internals
 from driftchain.streams.kafka.connection import REQUEST_SECONDS, BrokerError, connect, disconnect, trying_to
-from driftchain.streams.kafka.record_batches import WholeBatches
+from driftchain.streams.kafka.record_batches import AsOneRecord
 from driftchain.streams.kafka.settings import KafkaSettings
 from driftchain.streams.records import Partition, Record
 
@@ -40,7 +41,7 @@ class Reader:
             max_partition_fetch_bytes=max(FETCH_BYTES // len(offsets), 256 << 10),
             max_poll_records=1 << 30,
         )
-        self._consumer._fetcher.PartitionRecords = WholeBatches
+        internals.wrap_fetched_batches(self._consumer, AsOneRecord)
         self._consumer.assign(list(self._partitions.values()))
         for partition, offset in offsets.items():
             self._consumer.seek(self._partitions[partition], offset)
@@ -62,14 +63,12 @@ class Reader:
             # Fetch ahead only in a backlog. Otherwise the next poll would get just the first record to arrive.
             positions = self.positions()
             if any(self._consumer.highwater(partition) > positions[partition] for partition in fetched):
-                self._consumer._fetcher.send_fetches()
+                internals.fetch_ahead(self._consumer)
         return {Partition(*p): list(chain.from_iterable(batch.value for batch in held)) for p, held in fetched.items()}
 
     def positions(self) -> dict[Partition, int]:
         """The next offsets to fetch, past any transaction markers and aborted records."""
-        # position() would check every partition for each one asked about.
-        states = self._consumer._subscription.assignment
-        return {partition: states[partition].position.offset for partition in self._partitions}
+        return dict(zip(self._partitions, internals.positions(self._consumer, self._partitions.values()), strict=True))
 
     def ends(self) -> dict[Partition, int]:
         """Where the last fetch said that each partition ends, open transactions included."""

@@ -11,12 +11,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kafka import TopicPartition
-from kafka.consumer.fetcher import Fetcher
 from kafka.producer.producer_batch import ProducerBatch
 from kafka.record.default_records import DefaultRecord
-from kafka.record.memory_records import MemoryRecordsBuilder
 from kafka.record.util import decode_varint, encode_varint
 
+from driftchain.streams.kafka import internals
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Partition, Record
 
 
@@ -45,21 +44,13 @@ def pack(partition: Partition, messages: Sequence[Message], times_ms: Sequence[i
 
 
 def _batch(partition: Partition, parts: list[bytes], times_ms: Sequence[int]) -> Any:
-    # A size of 0 makes it full, so that the client sends it at once.
-    records = MemoryRecordsBuilder(magic=2, compression_type=0, batch_size=0)
-    builder = records._builder
-    builder._buffer += b"".join(parts)
-    builder._first_timestamp, builder._max_timestamp = times_ms[0], max(times_ms)
-    builder._num_records, builder._last_offset = len(times_ms), len(times_ms) - 1
-    records.skip(len(times_ms))
-    return ProducerBatch(TopicPartition(*partition), records)
+    return ProducerBatch(TopicPartition(*partition), internals.records_from(b"".join(parts), times_ms))
 
 
 def unpack(topic: str, partition: int, batch: Any) -> list[Record]:
     if batch.magic < 2:
         return [Record(topic, partition, old.offset, old.timestamp or -1, old.key, old.value) for old in batch]
-    iter(batch)  # decompresses
-    data, end = bytes(batch._buffer), batch._pos
+    data, end = internals.record_bytes(batch)
     base_offset, base_time = batch.base_offset, batch.first_timestamp
     records = []
     for _ in range(batch.records_count):
@@ -78,25 +69,9 @@ def unpack(topic: str, partition: int, batch: Any) -> list[Record]:
     return records
 
 
-class WholeBatches(Fetcher.PartitionRecords):  # type: ignore[misc]
-    """Makes the consumer return one record for each batch. Its value is the batch's list of `Record`."""
+class AsOneRecord:
+    """Makes the consumer return one record for a whole batch. Its value is the batch's list of `Record`."""
 
-    def __init__(self, fetch_offset: int, partition: Any, fetched: Any, **options: object) -> None:
-        self._fetched = fetched
-        super().__init__(fetch_offset, partition, self, **options)
-
-    def next_batch(self) -> Any:
-        batch = self._fetched.next_batch()
-        if batch is None or (batch.magic == 2 and batch.is_control_batch):
-            return batch
-        return _AsOneRecord(batch, self.topic_partition, self.fetch_offset)
-
-    def _contains_abort_marker(self, batch: Any) -> bool:
-        # Compaction can leave a control batch with no record in it, and the client would raise on that.
-        return bool(batch.records_count and super()._contains_abort_marker(batch))
-
-
-class _AsOneRecord:
     def __init__(self, batch: Any, partition: Any, fetch_offset: int) -> None:
         self._batch, self._partition, self._fetch_offset = batch, partition, fetch_offset
 

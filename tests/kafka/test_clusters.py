@@ -73,6 +73,21 @@ def test_every_command_works_on_a_new_cluster(start_broker, tmp_path, version, p
 
 
 @pytest.mark.slow
+def test_an_offset_that_a_late_request_has_cancelled_is_stated_again(start_broker):
+    traffic, late = Traffic(), []
+    with start_broker(version="2.8.2") as broker, Relay([broker]) as relay, Deployment(broker.address) as deployment:
+        with Run(deployment, relay=relay) as run:
+            relay.once("TxnOffsetCommit", lambda request: (late.append(request), request.link.reset()))
+            run.feed(traffic.take(300))
+            relay.once("EndTxn", lambda end: (end.link.deliver_aside(late[0]), end.link.forward(end)))
+            deployment.send(traffic.take(300))
+            run.until(lambda: run.engine.counts["events"] == traffic.events)
+            assert deployment.lag() > 0
+            run.catch_up()
+        audit(deployment, traffic)
+
+
+@pytest.mark.slow
 def test_topics_that_gain_an_id_in_an_upgrade_are_still_the_same_topics(start_broker):
     traffic = Traffic()
     with (
