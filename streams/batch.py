@@ -3,9 +3,10 @@
 The journal stores these structs by the names of their fields.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, compress, repeat
+from itertools import chain, compress, count, repeat
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -19,6 +20,7 @@ Ints, Floats, Mask = NDArray[np.int64], NDArray[np.float64], NDArray[np.bool_]
 Rows = slice | Ints
 T = TypeVar("T")
 U = TypeVar("U")
+_NUMBERS = frozenset((int, float, bool))
 
 
 class Coded(msgspec.Struct, Generic[T], gc=False):
@@ -50,13 +52,12 @@ class Coded(msgspec.Struct, Generic[T], gc=False):
 
 def coded(items: Sequence[T | None]) -> Coded[T]:
     """Values are listed in order of arrival. `1`, `1.0` and `True` stay apart."""
-    index: dict[Any, int] = dict.fromkeys(items, -1)
-    if {int, float, bool}.intersection(map(type, index)) and len({int, float, bool} & set(map(type, items))) > 1:
+    index: dict[Any, int] = defaultdict(count().__next__, {None: -1})
+    codes = np.fromiter(map(index.__getitem__, items), np.int64, len(items))
+    if not _NUMBERS.isdisjoint(map(type, index)) and len(_NUMBERS.intersection(map(type, items))) > 1:
         typed = coded([None if item is None else (type(item), item) for item in items])
         return Coded(typed.codes, [item for _, item in typed.values])
-    values = [value for value in index if value is not None]
-    index.update(zip(values, range(len(values)), strict=True))
-    return Coded(np.fromiter(map(index.__getitem__, items), np.int64, len(items)), values)
+    return Coded(codes, list(index)[1:])
 
 
 class Cells(msgspec.Struct, gc=False):
@@ -233,7 +234,8 @@ def _joined_cells(parts: Sequence[Cells]) -> Cells:
     codes, texts = names.codes.astype(np.int32), list[str]()
     arrays, cells, named = [], 0, 0
     for part in parts:
-        fields, values = codes[named : named + len(part.names)][part.fields], part.values + len(texts) * part.is_text
+        fields = part.fields if part.names == names.values else codes[named : named + len(part.names)].take(part.fields)
+        values = part.values + np.float64(len(texts)) * part.is_text if texts else part.values
         arrays.append((part.starts + cells, part.ends + cells, fields, values, part.is_text))
         cells, named = cells + len(part.values), named + len(part.names)
         texts += part.texts

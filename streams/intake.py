@@ -1,13 +1,14 @@
 """One transaction's records as a batch, and the way back from each event's answer to its record."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from driftchain.streams.batch import Coded, Ints, coded
-from driftchain.streams.decode.decoder import Decoder, merged, spread_out
+from driftchain.streams.batch import Coded, Ints
+from driftchain.streams.decode.decoder import Decoded, Decoder, merged, spread_out
 from driftchain.streams.event import NO_ID, Predictions, Refusal
 from driftchain.streams.messages import prediction_messages, reject_message
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Gap, Message, Record
@@ -15,39 +16,33 @@ from driftchain.streams.records import MAX_MESSAGE_BYTES, Gap, Message, Record
 # An intake ends with the record that takes it past either of these.
 MAX_EVENTS = 16_384
 MAX_BYTES = 8 << 20
+# So many are decoded at a time, while their objects are still in the processor's cache.
+_PART_EVENTS = 1024
 # Kafka gives -1 for no timestamp, and passes on whatever else a producer sets.
 _LATEST_TIMESTAMP = 2.5e14
 
 
 class Intake:
     def __init__(self, records: Sequence[Record], decoders: Mapping[str, Decoder]) -> None:
-        self._arrays: set[int] = set()
-        parsed, events, size = [], 0, 0
-        for record in records:
-            parsed.append(each := decoders[record.topic].parse(record.value))
-            if type(each) is list:
-                self._arrays.add(len(parsed) - 1)
-                events += len(each) - 1
-            size += len(record.value or b"")
-            if size >= MAX_BYTES or events + len(parsed) >= MAX_EVENTS:
-                break
-        self.records = records = records[: len(parsed)]
-        self.timestamps = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(records))
-
-        elements, self._origins = spread_out(parsed)  # each element's record
-        topics = coded(list(map(attrgetter("topic"), records)))[self._origins]
-        keys, parts = Coded(self._origins, list(map(attrgetter("key"), records))).tolist(), []
-        for code, topic in enumerate(topics.values):
-            rows = (topics.codes == code).nonzero()[0]
-            own = (
-                (elements, keys)
-                if len(rows) == len(keys)
-                else (Coded(rows, elements).tolist(), Coded(rows, keys).tolist())
-            )
-            _, kept, refusals = part = decoders[topic].decode(*own)
-            parts.append(
-                part._replace(rows=rows[kept], refusals={int(rows[row]): why for row, why in refusals.items()})
-            )
+        self._arrays: set[int] = set()  # the records that are arrays
+        parts: list[Decoded] = []
+        origins, count, rows, size = [np.zeros(0, np.int64)], 0, 0, 0
+        while count < len(records) and rows < MAX_EVENTS and size < MAX_BYTES:
+            parsed, room = [], min(_PART_EVENTS, MAX_EVENTS - rows)
+            for record in records[count : count + room]:
+                parsed.append(each := decoders[record.topic].parse(record.value))
+                if type(each) is list:
+                    self._arrays.add(count + len(parsed) - 1)
+                    room -= len(each) - 1
+                size += len(record.value or b"")
+                if size >= MAX_BYTES or len(parsed) >= room:
+                    break
+            elements, own = spread_out(parsed)
+            parts += _decoded(elements, Coded(own, list(records[count : count + len(parsed)])).tolist(), decoders, rows)
+            origins.append(count + own)
+            count, rows = count + len(parsed), rows + len(elements)
+        self.records, self._origins = records[:count], np.concatenate(origins)  # each element's record
+        self.timestamps = np.fromiter(map(attrgetter("timestamp"), self.records), np.int64, count)
         self.batch, self._rows, self.refusals = merged(parts)
         self._fill_in_defaults()
 
@@ -100,6 +95,16 @@ class Intake:
         """Its place in its record, if that is an array."""
         number = int(self._origins[row])
         return row - int(self._origins.searchsorted(number)) if number in self._arrays else None
+
+
+def _decoded(elements: list[Any], records: list[Any], decoders: Mapping[str, Decoder], first: int) -> Iterator[Decoded]:
+    """Each topic's share, with rows that count from `first`. `records` holds each element's."""
+    topics, keys = list(map(attrgetter("topic"), records)), list(map(attrgetter("key"), records))
+    for topic in dict.fromkeys(topics):
+        is_own = list(map(topic.__eq__, topics))
+        batch, kept, refusals = decoders[topic].decode(list(compress(elements, is_own)), list(compress(keys, is_own)))
+        rows = np.arange(first, first + len(topics)) if all(is_own) else first + np.flatnonzero(is_own)
+        yield Decoded(batch, rows[kept], {int(rows[row]): why for row, why in refusals.items()})
 
 
 def _as_arrays(messages: list[bytes]) -> Iterator[bytes]:

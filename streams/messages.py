@@ -48,25 +48,34 @@ def class_name(label: Label) -> str:
 
 
 def prediction_messages(batch: Batch, predictions: Predictions) -> list[bytes]:
-    """One JSON object for each row of `predictions`. Built column by column, with no Python code per row."""
-    if not len(answered := batch[predictions.positions]):
+    """One JSON object for each row of `predictions`. Each column is encoded as a whole, and put into a template."""
+    if not len(positions := predictions.positions):
         return []
-    names = list(map(class_name, predictions.classes))
-    best: list[Label | None] = []
-    probabilities: list[dict[str, float]] = []
+    seconds, codes = np.unique(batch.times[positions], return_inverse=True)
+    times = map(datetime.fromtimestamp, seconds[~np.isnan(seconds)].tolist(), repeat(UTC))
+    leading = [
+        list(map(_encode, map(batch.ids.__getitem__, positions.tolist()))),
+        _encoded(batch.streams[positions]),
+        _encoded(Coded(codes, list(times))),
+    ]
     # The classes with a probability change only where one appears or retires, so there are few runs.
-    listed = predictions.probabilities > 0
+    listed, messages = predictions.probabilities > 0, list[bytes]()
     cuts = np.flatnonzero((listed[1:] != listed[:-1]).any(axis=1)) + 1
-    for rows, known in zip(np.split(predictions.probabilities, cuts), listed[[0, *cuts]], strict=True):
-        best += (
-            map(predictions.classes.__getitem__, rows.argmax(axis=1).tolist()) if known.any() else [None] * len(rows)
-        )
-        keys = list(compress(names, known))
-        probabilities += map(dict, map(zip, repeat(keys), rows[:, known].round(9).tolist()))
-    seconds, codes = np.unique(answered.times, return_inverse=True)
-    times = Coded(codes, list(map(datetime.fromtimestamp, seconds[~np.isnan(seconds)].tolist(), repeat(UTC))))
-    columns: list[Any] = [answered.ids, answered.streams.tolist(), times.tolist(), best, probabilities]
-    return list(map(_encode, map(Prediction, *columns, predictions.steps.tolist())))
+    for rows in map(slice, [0, *cuts], [*cuts, len(positions)]):
+        probabilities, known = predictions.probabilities[rows], listed[rows.start]
+        best = probabilities.argmax(axis=1) if known.any() else np.full(len(probabilities), -1)
+        numbers = [*probabilities[:, known].round(9).T.tolist(), predictions.steps[rows].tolist()]
+        columns = [*(column[rows] for column in leading), _encoded(Coded(best, predictions.classes))]
+        columns += (_encode(column)[1:-1].split(b",") for column in numbers)
+        names = [class_name(label).replace("%", "%%") for label in compress(predictions.classes, known)]
+        gap: Any = msgspec.Raw(b"%b")
+        template = _encode(Prediction(gap, gap, gap, gap, dict.fromkeys(names, gap), gap))
+        messages += map(template.__mod__, zip(*columns, strict=True))
+    return messages
+
+
+def _encoded(column: Coded[Any]) -> list[bytes]:
+    return list(map([*map(_encode, column.values), b"null"].__getitem__, column.codes.tolist()))
 
 
 def drift_message(message: dict[str, Any]) -> bytes:

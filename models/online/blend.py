@@ -109,7 +109,7 @@ class Blend:
 
     @property
     def is_finite(self) -> bool:
-        return math.isfinite(self._weights.sum() + self._gradient.sum() + self._hessian.sum() + self._totals.sum())
+        return math.isfinite(self._weights @ self._hessian @ self._gradient + sum(self._totals.tolist()))
 
     def run(self, served: Served, rows: Ints, labels: Ints, classes: int, spoiled: Mask) -> None:
         """Write each prediction's probabilities, and learn each label. An input that is not finite is left out."""

@@ -1,10 +1,9 @@
 """One model's members and their blend, on one feature map."""
 
-import contextlib
 import copy
 import math
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypedDict, cast
 
@@ -123,8 +122,8 @@ class Ensemble:
         wide = wide.take(places, 0)
         before, core_set_size, new = wide @ self._slow.weights.T, 0, slice(self._trained, None)
         if self._trained < len(labels):
-            with self._training_slow_chain():
-                core_set_size = self._slow.add_link(wide[new], streams[new], labels[new], self._blend.worth)
+            link = wide[new], streams[new], labels[new], self._blend.worth
+            core_set_size = self._train_slow_chain(lambda: self._slow.add_link(*link))
         self._trained = 0
 
         cells = self._units.converted(cells, streams)
@@ -139,8 +138,9 @@ class Ensemble:
 
     def mend(self) -> None:
         """Reset the members that the blend found spoiled, or the blend itself."""
-        if np.count_nonzero(self._spoiled) or not math.isfinite(self._slow.weights.sum()):
-            self._spoiled[self._columns[SlowChain.name]] |= not math.isfinite(self._slow.weights.sum())
+        if not math.isfinite(self._slow.weights.sum()):
+            self._spoiled[self._columns[SlowChain.name]] = True
+        if np.count_nonzero(self._spoiled):
             for name, member in list(self._members.items()):
                 if self._spoiled[self._columns[name]].any():
                     self._reset(member, f"reset the {name}, whose numbers were not finite")
@@ -170,8 +170,7 @@ class Ensemble:
         self._staleness.blank_old_units(cells, open_rows)
         trained = np.arange(len(labels) - open_rows + self._trained)
         wide = self._describe(cells, streams, trained).wide
-        with self._training_slow_chain():
-            self._slow.rerun(wide, labels[trained], self._blend.worth, kept)
+        self._train_slow_chain(lambda: self._slow.rerun(wide, labels[trained], self._blend.worth, kept))
         return change
 
     def keep_classes(self, kept: Mask) -> ClassChange:
@@ -253,14 +252,12 @@ class Ensemble:
             cells, rows = self._units.converted(cells[rows], streams[rows]), np.arange(len(rows))
         return describe(self._map.scaling, self._map.expansion, cells, rows, out)
 
-    @contextlib.contextmanager
-    def _training_slow_chain(self) -> Iterator[None]:
+    def _train_slow_chain(self, train: Callable[[], int | None]) -> int:
         try:
-            yield
+            return train() or 0
         except Exception:
             self._reset(self._slow, f"the slow chain failed, so it was reset\n{traceback.format_exc()}")
-        if not math.isfinite(self._slow.weights.sum()):
-            self.mend()
+            return 0
 
     def _reset(self, member: Member, fault: str) -> None:
         self._members[member.name] = fresh = type(member)(self._map, self.classes)

@@ -27,18 +27,16 @@ class Divergence:
     def see(self, step: ClosedStep) -> dict[str, Any]:
         if len(self._streams) < len(self._names.streams):
             self._streams = grown(self._streams, room_for(len(self._names.streams)))
-        changed = _compare(step.streams, step.margins_before, step.margins_after, step.stream_margins, self._streams)
         # Only this step's streams can have overtaken the leaders, so there is no need to look at all of them.
-        slots = np.array(sorted({*step.streams.tolist(), *self._leaders} - {-1}), np.int64)
-        slots = slots[self._streams[slots, _LABELS] >= _MIN_LABELS]
-        leaders = slots[(-self._streams[slots, _SHARE]).argsort(kind="stable")[:TOP_STREAMS]]
-        self._leaders = leaders.tolist()
-        shares = self._streams[leaders, _SHARE].round(4).tolist()
+        leaders = np.array([*self._leaders, *[-1] * (TOP_STREAMS + 1 - len(self._leaders))])
+        changed = _compare(step.streams, step.margins_before, step.margins_after, step.stream_margins, self._streams)
+        count = _rank(np.concatenate((leaders, step.streams)), self._streams, leaders)
+        self._leaders = leaders[:count].tolist()
         return {
             "chain_movement": round(changed / len(step.streams), 4),
             "stream_divergence": [
-                {"stream": self._names.streams[slot], "divergence": share}
-                for slot, share in zip(self._leaders, shares, strict=True)
+                {"stream": self._names.streams[slot], "divergence": round(self._streams.item(slot, _SHARE), 4)}
+                for slot in self._leaders
             ],
         }
 
@@ -68,3 +66,20 @@ def _compare(slots: Ints, before: Floats, after: Floats, own: Floats, streams: F
             streams[slot, _LABELS] += 1
             streams[slot, _SHARE] += ((view != shared) - streams[slot, _SHARE]) / min(streams[slot, _LABELS], _MEMORY)
     return changed
+
+
+@compiled
+def _rank(slots: Ints, streams: Floats, leaders: Ints) -> int:
+    """Writes the `slots` that differ most to `leaders`, which has one place to spare, and returns their number."""
+    count = 0
+    for at in range(len(slots)):
+        slot, place, is_new = slots[at], 0, slots[at] >= 0
+        for other in range(count):
+            share, others = streams[slot, _SHARE], streams[leaders[other], _SHARE]
+            place += others > share or (others == share and leaders[other] < slot)
+            is_new &= leaders[other] != slot
+        if is_new and streams[slot, _LABELS] >= _MIN_LABELS:
+            for other in range(count, place, -1):
+                leaders[other] = leaders[other - 1]
+            leaders[place], count = slot, min(count + 1, TOP_STREAMS)
+    return count

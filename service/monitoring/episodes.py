@@ -51,6 +51,7 @@ class Episodes:
             self._table, self._totals = np.zeros(1, tests.ROW), np.zeros(1, tests.TOTALS)
             self._recent = np.zeros(tests.RECENT_LABELS, tests.RECENT)
             self._totals["peak_height"] = 1
+        self._block = self._totals.view(np.float64)[tests.BLOCK]
         self._chain_record = np.array(state["chain_record"]) if state else new_record()
         self._slow_rise = SlowRise(state["slow_rise"] if state else None)
         self._open: dict[int, Message] = {each["row"]: dict(each) for each in state["open"]} if state else {}
@@ -112,7 +113,7 @@ class Episodes:
                 messages.append(self._check_recovery(row))
             elif MODEL not in self._open and max(self._table["cusum"][row].tolist()) > tests.THRESHOLD[row != MODEL]:
                 messages.append(self._check_errors(row))
-        if self._totals["block_labels"][0] >= tests.BLOCK_LABELS:
+        if self._block[0] >= tests.BLOCK_LABELS:
             messages.append(self._check_slow_rise(time))
         return [message for message in messages if message]
 
@@ -163,9 +164,8 @@ class Episodes:
         return MODEL if self._open or others > 0 else suspect
 
     def _check_slow_rise(self, time: float) -> Message | None:
-        totals = self._totals[0]
-        loss, error = (float(totals[name]) / tests.BLOCK_LABELS for name in ("block_loss", "block_errors"))
-        totals["block_labels"] = totals["block_loss"] = totals["block_errors"] = 0
+        _, loss, error = (self._block / tests.BLOCK_LABELS).tolist()
+        self._block[:] = 0
         if MODEL in self._open or (rise := self._slow_rise.see(LossBlock(loss, error, time))) is None:
             return None
         evidence = {

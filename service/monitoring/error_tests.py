@@ -60,6 +60,8 @@ TOTALS = _record(
     [(name, "f8") for name in ("labels", "streams", "alarms", "suffered", "block_labels", "block_loss", "block_errors")]
     + [(name, "f8", (2, len(SPOILED_SHARES))) for name in ("peaks", "peak_height")]
 )
+# Where a block's labels, loss and errors stand among the totals.
+BLOCK = slice(first := list(TOTALS.names or ()).index("block_labels"), first + 3)
 RECENT = _record([("row", "f8"), ("log_ratio", "f8", len(SPOILED_SHARES))])
 Records = NDArray[Any]
 

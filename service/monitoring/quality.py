@@ -46,24 +46,28 @@ class StepQuality:
         """The step's figures, as fields of its message."""
         card, present = self._card, {label: hits for label, hits in enumerate(self._hits.tolist()) if hits[_LABELS]}
         card.classes = int(np.count_nonzero(self._class_counts))
+        right = list(map(sum, zip(*present.values(), strict=True)))
+        recalls = list(
+            map(sum, zip(*([hit / hits[_LABELS] for hit in hits] for hits in present.values()), strict=True))
+        )
         served, majority, repeat_last = (
             {
-                "accuracy": round(sum(hits[predictor] for hits in present.values()) / card.labels, 4),
-                "balanced_accuracy": round(sum(h[predictor] / h[_LABELS] for h in present.values()) / len(present), 4),
+                "accuracy": round(right[by] / right[_LABELS], 4),
+                "balanced_accuracy": round(recalls[by] / len(present), 4),
             }
-            for predictor in (_SERVED, _MAJORITY, _REPEAT_LAST)
+            for by in (_SERVED, _MAJORITY, _REPEAT_LAST)
         )
         served["log_loss"], served["calibration_error"] = (
             round(card.log_loss or 0.0, 4),
             round(card.calibration_error or 0.0, 4),
         )
-        majority["log_loss"] = round(self._majority_loss / card.labels, 4)
+        majority["log_loss"] = round(self._majority_loss / right[_LABELS], 4)
         self._card, self._hits[:], self._majority_loss = Scorecard(), 0, 0.0
         return {
             "quality": served,
             "baselines": {"majority": majority, "repeat_last": repeat_last},
             "class_balance": {
-                class_name(classes[c]): round(hits[_LABELS] / card.labels, 4) for c, hits in present.items()
+                class_name(classes[c]): round(hits[_LABELS] / right[_LABELS], 4) for c, hits in present.items()
             },
         }
 

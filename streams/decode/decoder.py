@@ -93,9 +93,9 @@ class Decoder:
     def decode(self, parsed: Sequence[Parsed], keys: Sequence[bytes | None]) -> Decoded:
         """`parsed` is all that `parse` has given since the last call, with arrays spread out. Never raises."""
         shape = self._familiar and self._familiar.shape
-        is_familiar = np.array([type(each) is shape for each in parsed], bool)
-        if self._familiar and is_familiar.all():
+        if self._familiar and set(map(type, parsed)) == {shape}:
             return self._assembled(self._familiar.fields(parsed), np.arange(len(parsed)))
+        is_familiar = np.array([type(each) is shape for each in parsed], bool)
         parts = []
         if self._familiar and len(rows := is_familiar.nonzero()[0]):
             parts.append(self._assembled(self._familiar.fields([parsed[row] for row in rows.tolist()]), rows))
@@ -210,9 +210,9 @@ def merged(parts: Sequence[Decoded]) -> Decoded:
     if len(parts) == 1:
         return parts[0]
     rows = np.concatenate([np.zeros(0, np.int64), *(part.rows for part in parts)])
-    order = rows.argsort()
+    batch, order = concatenated([part.batch for part in parts]), rows.argsort(kind="stable")
     refusals = {row: refusal for part in parts for row, refusal in part.refusals.items()}
-    return Decoded(concatenated([part.batch for part in parts])[order], rows[order], refusals)
+    return Decoded(batch[order] if (rows[1:] < rows[:-1]).any() else batch, rows[order], refusals)
 
 
 def spread_out(parsed: list[Parsed | list[Parsed]]) -> tuple[list[Parsed], Ints]:

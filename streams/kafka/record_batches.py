@@ -6,7 +6,6 @@ handles each batch: its header, checksum, compression and transaction. A record 
     length | attributes (a byte) | time delta | offset delta | key length | key | value length | value | headers
 """
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,12 +17,20 @@ from kafka.record.util import decode_varint, encode_varint
 from driftchain.streams.kafka import internals
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Partition, Record
 
+_SHORT = [decode_varint(bytes([byte]))[0] for byte in range(128)]
+_CACHED_VARINTS = 1 << 16
 
-@functools.lru_cache(maxsize=1 << 16)
-def _varint(number: int) -> bytes:
-    encoded = bytearray()
-    encode_varint(number, encoded.append)
-    return bytes(encoded)
+
+class _Varints(dict[int, bytes]):
+    def __missing__(self, number: int) -> bytes:
+        encoded = bytearray()
+        encode_varint(number, encoded.append)
+        if abs(number) < _CACHED_VARINTS:
+            self[number] = bytes(encoded)
+        return bytes(encoded)
+
+
+_varints = _Varints()
 
 
 def pack(partition: Partition, messages: Sequence[Message], times_ms: Sequence[int]) -> Iterator[Any]:
@@ -31,20 +38,20 @@ def pack(partition: Partition, messages: Sequence[Message], times_ms: Sequence[i
     parts: list[bytes] = []
     first = size = 0
     for number, (key, value) in enumerate(messages):
-        keyed = b"\1" if key is None else _varint(len(key)) + key
+        keyed = b"\1" if key is None else _varints[len(key)] + key
         if size + len(keyed) + len(value) > MAX_MESSAGE_BYTES and parts:
-            yield _batch(partition, parts, times_ms[first:number])
+            yield _batch(partition, b"".join(parts), times_ms[first:number])
             parts, first, size = [], number, 0
-        deltas = _varint(times_ms[number] - times_ms[first]) + _varint(number - first)
-        record = b"".join((b"\0", deltas, keyed, _varint(len(value)), value, b"\0"))
-        parts += _varint(len(record)), record
+        deltas = _varints[times_ms[number] - times_ms[first]] + _varints[number - first]
+        record = b"".join((b"\0", deltas, keyed, _varints[len(value)], value, b"\0"))
+        parts += _varints[len(record)], record
         size += len(record) + 3
     if parts:
-        yield _batch(partition, parts, times_ms[first:])
+        yield _batch(partition, b"".join(parts), times_ms[first:])
 
 
-def _batch(partition: Partition, parts: list[bytes], times_ms: Sequence[int]) -> Any:
-    return ProducerBatch(TopicPartition(*partition), internals.records_from(b"".join(parts), times_ms))
+def _batch(partition: Partition, packed: bytes, times_ms: Sequence[int]) -> Any:
+    return ProducerBatch(TopicPartition(*partition), internals.records_from(packed, times_ms))
 
 
 def unpack(topic: str, partition: int, batch: Any) -> list[Record]:
@@ -54,13 +61,24 @@ def unpack(topic: str, partition: int, batch: Any) -> list[Record]:
     base_offset, base_time = batch.base_offset, batch.first_timestamp
     records = []
     for _ in range(batch.records_count):
-        length, at = decode_varint(data, end)
-        end = at + length
-        time_delta, at = decode_varint(data, at + 1)
-        offset_delta, at = decode_varint(data, at)
-        length, at = decode_varint(data, at)
+        # The usual numbers of one or two bytes are read in place, which takes a third of the time of a call.
+        if data[end] > 127 >= data[end + 1]:
+            length, at = data[end] >> 1 & 63 | data[end + 1] << 6, end + 3
+        else:
+            length, at = decode_varint(data, end)
+            at += 1
+        end = at - 1 + length
+        time_delta, at = (_SHORT[data[at]], at + 1) if data[at] < 128 else decode_varint(data, at)
+        if data[at] > 127 >= data[at + 1]:
+            offset_delta, at = data[at] >> 1 & 63 | data[at + 1] << 6, at + 2
+        else:
+            offset_delta, at = decode_varint(data, at)
+        length, at = (_SHORT[data[at]], at + 1) if data[at] < 128 else decode_varint(data, at)
         key = data[at : (at := at + length)] if length >= 0 else None
-        length, at = decode_varint(data, at)
+        if data[at] > 127 >= data[at + 1]:
+            length, at = data[at] >> 1 & 63 | data[at + 1] << 6, at + 2
+        else:
+            length, at = decode_varint(data, at)
         value = data[at : at + length] if length >= 0 else None
         records.append(Record(topic, partition, base_offset + offset_delta, base_time + time_delta, key, value))
     if batch.timestamp_type == batch.LOG_APPEND_TIME:

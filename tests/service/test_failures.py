@@ -79,7 +79,7 @@ def test_a_solver_that_raises_costs_no_record(model, monkeypatch, owner, name):
 def test_a_solve_that_stops_short_is_counted(model, monkeypatch):
     assert model.counts["solves_unconverged"] == 0
     solve = chain.core_set_loop
-    monkeypatch.setattr(chain, "core_set_loop", lambda *problem, tol: solve(*problem, tol=0, max_rounds=1))
+    monkeypatch.setattr(chain, "core_set_loop", lambda *problem, tol: solve(*problem, tol=-9, max_rounds=2))
     model.process([replace(event, label=1 - event.label) for event in sloped(range(2100, 2400))])
     assert model.counts["solves_unconverged"] == 3
 

@@ -61,8 +61,6 @@ class SlowChain(Member):
     def rebuild(self, refit: Refit) -> None:
         self._start(refit.feature_map.basis, outputs_for(refit.classes))
         self.rerun(refit.features.wide, refit.labels, refit.worth)
-        if not np.isfinite(self.weights).all():
-            raise FloatingPointError("the slow chain is not finite on the new features")
 
     def add_link(self, wide: Singles, streams: Ints, labels: Ints, worth: float) -> int:
         """Train on one more link's samples, each of this `worth`. Returns the size of the largest core set."""
@@ -92,6 +90,8 @@ class SlowChain(Member):
             core_set_size = max(core_set_size, size)
             self.unconverged += not converged
         self._take_links(links)
+        if not math.isfinite(self.weights.sum()):
+            raise FloatingPointError("the slow chain's weights are not finite")
         return core_set_size
 
     def _start(self, basis: Singles, outputs: int) -> None:
