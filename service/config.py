@@ -1,25 +1,22 @@
 """Settings: flags first, then `DRIFTCHAIN_*` variables, then the TOML file."""
 
 import difflib
-import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
 
 from driftchain.service.engine.config import EngineConfig
+from driftchain.service.variables import read_variables
 from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.decode.topics import TopicConfig, fold_choice
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka.settings import KafkaSettings, OwnTopic
 
 DEFAULT_MODEL: Final = "default"
-VARIABLE_PREFIX: Final = "DRIFTCHAIN_"
-# Kubernetes sets these in every pod that shares a namespace with a Service whose name starts with driftchain.
-_SERVICE_LINK = re.compile(r"DRIFTCHAIN_(\w*SERVICE_(HOST|PORT\w*)|\w*PORT_\d+_(TCP|UDP)\w*)=.*|\w*PORT=(tcp|udp)://.*")
 
 TopicName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
@@ -90,7 +87,8 @@ _SECTIONS: Final[dict[str, type[BaseModel]]] = {
 
 def load_settings(path: Path | None, **flags: Any) -> Settings:
     """A flag is named like its setting, and None or empty if not given. `model` picks models from the file."""
-    variables = _read_variables(os.environ)
+    bare = {"config", "model", *Settings.model_fields, *KafkaSettings.model_fields, *ModelConfig.model_fields}
+    variables = read_variables(bare - {"kafka", "models", "topic_defaults"})
     named = variables.pop("config", None)
     path = path or (Path(named) if named else None)
     tree = _read_toml(path) if path else {}
@@ -98,20 +96,17 @@ def load_settings(path: Path | None, **flags: Any) -> Settings:
     picked = _names(flags.pop("model", None) or variables.get("model", []))
     variables.pop("model", None)
 
-    nested = {name: variables.pop(name) for name in list(variables) if name.startswith("models__")}
-    models = tree["models"] = tree.get("models") or {
-        name: {} for name in picked or [name.split("__")[1] for name in nested] or [DEFAULT_MODEL]
-    }
+    nested = variables.pop("models", {})
+    models = tree["models"] = tree.get("models") or {name: {} for name in picked or nested or [DEFAULT_MODEL]}
     if not _holds_tables(models) or not isinstance(tree.setdefault("kafka", {}), dict):
         raise UserError(f"{path}: write Kafka's settings under [kafka] and a model's under [models.<name>]")
-    for name in [*picked, *(name.split("__")[1] for name in nested)]:
+    for name in [*picked, *nested]:
         if name not in models and (name in picked or name not in map(_as_variable, models)):
             raise UserError(f"there is no model {excerpt(name)}; the settings have {', '.join(models)}")
     chosen = {name: models[name] for name in picked or models}
     for name, value in variables.items():
         _apply(tree, chosen, name, value)
-    for name, value in nested.items():
-        _put(tree, name.split("__"), value)
+    _merge(models, nested)
     for name, value in flags.items():
         _apply(tree, chosen, name, value)
     tree["models"] = chosen
@@ -160,37 +155,20 @@ def _read_toml(path: Path) -> Tree:
         raise UserError(f"{path} is not valid TOML: {error}{hint if is_about_value else ''}") from None
 
 
-def _read_variables(environment: Mapping[str, str]) -> Tree:
-    variables: Tree = {}
-    known = {"config", "model", *Settings.model_fields, *KafkaSettings.model_fields, *ModelConfig.model_fields}
-    known -= {"kafka", "models", "topic_defaults"}
-    for variable, value in environment.items():
-        # Compose passes an unset variable on as an empty one.
-        if not variable.startswith(VARIABLE_PREFIX) or not value or _SERVICE_LINK.fullmatch(f"{variable}={value}"):
-            continue
-        name = re.sub(r"^kafka__?", "", variable.removeprefix(VARIABLE_PREFIX).lower())
-        name = "topics" if name == "topic" else name
-        if name not in known and not name.startswith("models__"):
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f" (did you mean {VARIABLE_PREFIX}{close[0].upper()}?)" if close else ""
-            raise UserError(f"the variable {variable} names no setting{hint}")
-        variables[name] = value
-    return variables
-
-
 def _as_variable(key: str) -> str:
     """A variable's name has no dots or dashes, and its letter case means nothing."""
     return re.sub(r"[.-]", "_", key.lower())
 
 
-def _put(tree: Tree, keys: list[str], value: object) -> None:
-    key = next((old for old in tree if _as_variable(old) == keys[0]), keys[0])
-    if len(keys) == 1:
-        tree[key] = _keep_tables(value, tree.get(key)) if key == "topics" else value
-        return
-    below = _as_tables(tree.get(key, {})) if key == "topics" else tree.get(key)
-    tree[key] = below if isinstance(below, dict) else {}
-    _put(tree[key], keys[1:], value)
+def _merge(tree: Tree, overrides: Tree) -> None:
+    for name, value in overrides.items():
+        key = next((old for old in tree if _as_variable(old) == name), name)
+        if isinstance(value, dict):
+            below = _as_tables(tree.get(key, {})) if key == "topics" else tree.get(key)
+            tree[key] = below if isinstance(below, dict) else {}
+            _merge(tree[key], value)
+        else:
+            tree[key] = _keep_tables(value, tree.get(key)) if key == "topics" else value
 
 
 def _apply(tree: Tree, models: Tree, name: str, value: object) -> None:
@@ -201,7 +179,7 @@ def _apply(tree: Tree, models: Tree, name: str, value: object) -> None:
         if name == "topics" and len(models) > 1:
             raise UserError(f"which model reads the topic? Pick one of {', '.join(models)} with --model")
         for model in models.values():
-            _put(model, [name], value)
+            _merge(model, {name: value})
     else:
         tree[name] = value
 
