@@ -3,7 +3,7 @@ import os
 import pytest
 
 from scripts.broker import Broker, BrokerUnavailable
-from tests.real_parts import unavailable
+from tests.harness.real_parts import unavailable
 
 
 @pytest.fixture(scope="session")

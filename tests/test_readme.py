@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.kafka.deployment import Deployment
-from tests.real_parts import program, wait_for
+from tests.harness.deployment import Deployment
+from tests.harness.real_parts import program, wait_for
 
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text(encoding="utf-8")

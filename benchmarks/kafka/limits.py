@@ -18,7 +18,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from benchmarks.kafka.deployment import Deployment, Process, local_broker, until
+from tests.harness.deployment import Deployment, Process, local_broker
+from tests.harness.real_parts import wait_for
 
 COLUMNS = [f"x{number}" for number in range(20)]
 PER_RECORD = 100
@@ -70,7 +71,7 @@ def soak(address: str, events: int) -> bool:
             readings.append({
                 "memory_mb": round(replica.metric("process_resident_memory_bytes") / 1e6),
                 "snapshot_mb": round(replica.metric("driftchain_snapshot_bytes") / 1e6, 1),
-                "state_topic_mb": round(until(lambda: _size(deployment, state_topic), "the state topic") / 1e6, 1),
+                "state_topic_mb": round(wait_for(lambda: _size(deployment, state_topic), "the state topic") / 1e6, 1),
                 "metric_series": len(replica.samples()),
             })  # fmt: skip
             print(first + CHUNK, readings[-1], file=sys.stderr, flush=True)

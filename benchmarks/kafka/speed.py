@@ -23,7 +23,6 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.kafka.deployment import Deployment, local_broker, until
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.model import ROUND
@@ -33,6 +32,8 @@ from driftchain.streams.kafka.producer import Transactions
 from driftchain.streams.kafka.reader import Reader
 from driftchain.streams.records import Partition
 from scripts.broker import cache_folder
+from tests.harness.deployment import Deployment, local_broker
+from tests.harness.real_parts import wait_for
 
 PARTS = ("quix", "forests", "arrays", "latency", "idle", "replicas")
 HERE = Path(__file__).parent
@@ -64,10 +65,10 @@ def quix_python() -> Path:
 
 def commit_rate(committed: Callable[[], int], total: int) -> float:
     """Records a second. The last commit is left out, since a peer may sit out its commit interval before it."""
-    done = until(committed, "a first commit", 300, every=0.02)
+    done = wait_for(committed, "a first commit", 300, every=0.02)
     seen = [(time.perf_counter(), done)]
     while done < total and (seen[-1][0] - seen[0][0] < LONGEST_RUN_SECONDS):
-        done = until(lambda before=done: (now := committed()) > before and now, "another commit", every=0.02)
+        done = wait_for(lambda before=done: (now := committed()) > before and now, "another commit", every=0.02)
         if done < total:
             seen.append((time.perf_counter(), done))
     assert len(seen) > 1, "the input is too short to time"
@@ -166,7 +167,7 @@ class Bench:
             for number in range(replicas):
                 with pinned({CORES[number % len(CORES)]}):
                     deployment.serve()
-            until(lambda: all(len(p.running()) == 2 // replicas for p in deployment.processes), "even shares")
+            wait_for(lambda: all(len(p.running()) == 2 // replicas for p in deployment.processes), "even shares")
             # One transaction makes all the input visible at once.
             with contextlib.closing(Transactions(deployment.settings.kafka, deployment.prefix)) as loader:
                 loader.commit({partition: [(None, value) for value in self.values] for partition in inputs}, None, {})

@@ -12,9 +12,9 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
-from benchmarks.library.drifting import STEPS, STREAMS, drifting
 from benchmarks.library.measuring import print_table
 from driftchain.models import SVCCVM
+from tests.harness.drifting_samples import STEPS, STREAMS, drifting
 
 SVM_GRID = {"gamma": [0.01, 0.03, 0.1, 0.3], "C": [0.3, 3, 30]}
 CHAIN_GRID = {"gamma": [0.03, 0.1], "C": [0.3, 3], "smoothness": [30, 300], "relatedness": [30]}

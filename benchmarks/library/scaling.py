@@ -11,10 +11,10 @@ from multiprocessing import get_context
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.library.drifting import STEPS, drifting
 from benchmarks.library.measuring import print_table, timed
 from benchmarks.library.peers import SVCSVM, ClassicCVM
 from driftchain.models import SVCCVM
+from tests.harness.drifting_samples import STEPS, drifting
 
 SHARED = {"gamma": 0.1, "smoothness": 100, "relatedness": 30}
 SIZES = 2_000, 5_000, 10_000, 20_000, 100_000, 1_000_000

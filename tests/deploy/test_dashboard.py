@@ -19,7 +19,8 @@ import yaml
 from driftchain.service.cli.fleet import EVENTS_AN_HOUR
 from driftchain.streams.kafka.records import send_records
 from driftchain.streams.kafka.settings import KafkaSettings
-from tests.real_parts import free_port, program, wait_for
+from scripts.broker import unused_port
+from tests.harness.real_parts import program, wait_for
 
 ROOT = Path(__file__).parents[2]
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/driftchain.json").read_text())
@@ -59,7 +60,7 @@ class Prometheus:
 def prometheus(broker, tmp_path_factory):
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
     folder, name = tmp_path_factory.mktemp("prometheus"), f"fleet-{uuid.uuid4().hex[:8]}"
-    metrics_port, server = free_port(), Prometheus(free_port())
+    metrics_port, server = unused_port(), Prometheus(unused_port())
     environment = os.environ | services["driftchain"]["environment"]
     environment |= {"DRIFTCHAIN_BOOTSTRAP_SERVERS": broker, "DRIFTCHAIN_PREFIX": name}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -119,4 +120,4 @@ def test_alerts_and_docs_name_only_metrics_that_exist_and_the_docs_name_all(prom
     scraped = named(" ".join(prometheus.ask("label/__name__/values")))
     assert named((ROOT / "deploy/prometheus/alerts.yml").read_text()) <= scraped
     assert named((ROOT / "docs/metrics.md").read_text(encoding="utf-8")) == scraped
-    wait_for(lambda: prometheus.value('ALERTS{alertname="DriftchainStreamDrift", stream="machine-07"}'), 20, "the rule")
+    wait_for(lambda: prometheus.value('ALERTS{alertname="DriftchainStreamDrift", stream="machine-07"}'), "the rule", 20)

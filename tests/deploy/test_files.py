@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from driftchain.service.config import load_settings
-from tests.real_parts import program
+from tests.harness.real_parts import program
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

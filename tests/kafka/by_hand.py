@@ -2,8 +2,6 @@
 
 from contextlib import ExitStack, closing
 
-from benchmarks.kafka.deployment import until
-from benchmarks.kafka.traffic import answers, largest_difference
 from driftchain.service.runtime.backfill import LabelsFirst
 from driftchain.service.runtime.checkpoints import Checkpoints
 from driftchain.service.runtime.status import ModelStatus
@@ -12,6 +10,8 @@ from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.consumer import Consumer
 from driftchain.streams.kafka.own_topics import create_own_topics
 from driftchain.streams.kafka.producer import write_all
+from tests.harness.real_parts import wait_for
+from tests.harness.traffic import answers, largest_difference
 
 
 class Run(ExitStack):
@@ -37,7 +37,7 @@ class Run(ExitStack):
         self.checkpoints.meanwhile = self.worker.read_ahead
 
     def until(self, condition, what="the worker"):
-        # A failure of the worker must reach the test, so it is kept apart from the retries of `until`.
+        # A failure of the worker must reach the test, so it is kept apart from the retries of `wait_for`.
         for _ in range(2000):
             self.worker.cycle(0.05)
             if condition():
@@ -66,7 +66,7 @@ def assert_same_as_unbroken(deploy, deployment):
 
 def delete_topic(admin, deployment, topic):
     admin.delete_topics([topic])
-    until(lambda: not deployment.cluster.topics([topic]), f"{topic} to go")
+    wait_for(lambda: not deployment.cluster.topics([topic]), f"{topic} to go")
 
 
 def rewrite_state(admin, deployment, change):

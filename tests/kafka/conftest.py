@@ -4,7 +4,7 @@ import pytest
 from kafka import KafkaAdminClient
 from threadpoolctl import threadpool_limits
 
-from benchmarks.kafka.deployment import Deployment
+from tests.harness.deployment import Deployment
 
 
 @pytest.fixture

@@ -5,19 +5,19 @@ import logging
 
 import pytest
 
-from benchmarks.kafka import network_faults
-from benchmarks.kafka.deployment import Deployment
-from benchmarks.kafka.faults import local_cluster
-from benchmarks.kafka.relay import Relay
-from benchmarks.kafka.traffic import Traffic, audit, audit_independently
 from driftchain.service.cli import state
 from driftchain.service.runtime.recovery import new_engine, save_engine
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka import own_topics
 from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.own_topics import KINDS, UNCLEAN_ELECTION, checked_own_topics
+from tests.harness import network_faults
+from tests.harness.deployment import Deployment
+from tests.harness.real_parts import program, wait_for
+from tests.harness.relay import Relay
+from tests.harness.storm import local_cluster
+from tests.harness.traffic import Traffic, audit, audit_independently
 from tests.kafka.by_hand import Run
-from tests.real_parts import program, wait_for
 
 WITHOUT_TOPIC_IDS = {"inter.broker.protocol.version": "2.7"}
 

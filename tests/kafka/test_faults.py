@@ -1,12 +1,12 @@
-"""Short runs of `benchmarks.kafka.faults` and `.failover`, which hold the assertions about the output."""
+"""Short runs of the harness's `storm` and `failover`, which hold the assertions about the output."""
 
 import pytest
 
-from benchmarks.kafka.failover import run_failover
-from benchmarks.kafka.faults import KILLS, run_faults
-from benchmarks.kafka.traffic import Traffic, audit, audit_independently
+from tests.harness.failover import run_failover
+from tests.harness.real_parts import program
+from tests.harness.storm import KILLS, run_faults
+from tests.harness.traffic import Traffic, audit, audit_independently
 from tests.kafka.by_hand import Run
-from tests.real_parts import program
 
 
 @pytest.mark.slow

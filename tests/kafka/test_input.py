@@ -14,8 +14,8 @@ from driftchain.service.config import load_settings
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka.records import sample_records, send_records
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Partition
+from tests.harness.real_parts import program, wait_for
 from tests.kafka.by_hand import Run, delete_topic
-from tests.real_parts import program, wait_for
 
 
 def events(numbers, **more):
@@ -161,7 +161,7 @@ def test_a_compacted_topic_that_was_written_in_transactions(deployment, broker, 
         send_records(deployment.settings.kafka, topic, [(b"key", *events([next(numbers)]))])
         return holds_an_empty_marker()
 
-    wait_for(is_cleaned, 30)
+    wait_for(is_cleaned, seconds=30)
     with Run(deployment) as run:
         run.catch_up()
     assert answered(deployment)[-1] == next(numbers) - 1

@@ -9,10 +9,6 @@ import urllib.request
 import pytest
 from kafka.future import Future
 
-from benchmarks.kafka import network_faults
-from benchmarks.kafka.deployment import Deployment
-from benchmarks.kafka.relay import Relay
-from benchmarks.kafka.traffic import Traffic, answers, audit
 from driftchain.service.cli import state
 from driftchain.service.runtime import logs
 from driftchain.service.runtime.metrics_server import MetricsServer
@@ -20,8 +16,12 @@ from driftchain.service.runtime.replica import Replica
 from driftchain.streams.kafka import connection, consumer, ownership, record_batches
 from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.state import chunks
+from tests.harness import network_faults
+from tests.harness.deployment import Deployment
+from tests.harness.real_parts import wait_for
+from tests.harness.relay import Relay
+from tests.harness.traffic import Traffic, answers, audit
 from tests.kafka.by_hand import Run
-from tests.real_parts import wait_for
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_a_slow_join_finishes(deployment, relay):
     relay.rules.append(slowly)
     deployment.send([{"x": 1}])
     with replica_behind(relay, deployment) as replica:
-        wait_for(lambda: replica.unready() is None and deployment.lag() == 0, 60)
+        wait_for(lambda: replica.unready() is None and deployment.lag() == 0, seconds=60)
 
 
 @pytest.mark.parametrize("kind", ["JoinGroup", "SyncGroup", "Heartbeat"])
@@ -129,10 +129,10 @@ def test_a_group_that_falls_silent_is_named_and_joined_again(deployment, relay, 
     monkeypatch.setattr(ownership, "PATIENCE_SECONDS", 2)
     network_faults.lose(relay, kind, 1)
     with replica_behind(relay, deployment) as replica:
-        wait_for(lambda: "within 2 s in the group" in caplog.text, 15)
+        wait_for(lambda: "within 2 s in the group" in caplog.text, seconds=15)
         assert replica.unready() and not replica.unhealthy()
         deployment.send([{"x": 1}])
-        wait_for(lambda: deployment.lag() == 0, 60)
+        wait_for(lambda: deployment.lag() == 0, seconds=60)
 
 
 def test_fetches_that_bring_nothing_are_reported_again_and_again(deployment, relay, monkeypatch, caplog):

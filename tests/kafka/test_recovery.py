@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from benchmarks.kafka.traffic import Traffic, audit
 from driftchain.service.engine import engine as engine_module
 from driftchain.service.runtime import worker
 from driftchain.streams import intake as batch
@@ -17,8 +16,9 @@ from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.producer import Transactions
 from driftchain.streams.kafka.state_log import StateLog
 from driftchain.streams.state import chunks
+from tests.harness.real_parts import wait_for
+from tests.harness.traffic import Traffic, audit
 from tests.kafka.by_hand import Run, assert_same_as_unbroken, delete_topic, rewrite_state
-from tests.real_parts import wait_for
 from tests.service.drifting import POISON, fail_on_poison
 
 

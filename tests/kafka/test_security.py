@@ -9,15 +9,16 @@ import pytest
 from kafka import KafkaAdminClient
 from kafka import admin as acl
 
-from benchmarks.kafka.deployment import Deployment
-from benchmarks.kafka.traffic import Traffic, audit
 from driftchain.service.cli import state
 from driftchain.service.config import load_settings
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka import connection
 from driftchain.streams.kafka.records import sample_records, send_records
 from driftchain.streams.kafka.settings import KafkaSettings
-from tests.real_parts import free_port, program, wait_for
+from scripts.broker import unused_port
+from tests.harness.deployment import Deployment
+from tests.harness.real_parts import program, wait_for
+from tests.harness.traffic import Traffic, audit
 
 PASSWORD, KEY_PASSWORD = "hunter2-sasl", "hunter2-key"
 OPERATIONS = Path(__file__).parents[2] / "docs" / "operations.md"
@@ -44,7 +45,7 @@ def secured(start_broker, tmp_path_factory):
     """`admin` and the plain listener may do anything; `service` has only the ACLs that a test gives it."""
     folder = tmp_path_factory.mktemp("certificates")
     certificates(folder)
-    ports = {protocol: free_port() for protocol in ("SSL", "SASL_SSL", "SASL_PLAINTEXT")}
+    ports = {protocol: unused_port() for protocol in ("SSL", "SASL_SSL", "SASL_PLAINTEXT")}
     properties = {
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": folder / "store.pem",

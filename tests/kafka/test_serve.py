@@ -9,14 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.kafka.deployment import DRIFTCHAIN, Process
-from benchmarks.kafka.end_to_end import run_end_to_end
-from benchmarks.kafka.traffic import Traffic, audit
 from driftchain.streams.kafka import connection
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.settings import KafkaSettings
+from scripts.broker import unused_port
+from tests.harness.deployment import DRIFTCHAIN, Process
+from tests.harness.end_to_end import run_end_to_end
+from tests.harness.real_parts import program, wait_for
+from tests.harness.traffic import Traffic, audit
 from tests.kafka.by_hand import Run, rewrite_state
-from tests.real_parts import free_port, program, wait_for
 
 FLIGHTS = Path(__file__).parents[2] / "examples" / "flights.csv.gz"
 
@@ -29,7 +30,7 @@ def test_real_data_through_send_serve_and_prometheus_is_answered_once_and_as_bac
 
 
 def test_without_a_broker_it_says_so_is_healthy_but_not_ready_and_still_stops():
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{unused_port()}"
     flags = ["--bootstrap-servers", address, "--topic", "t", "--metrics-port", "0", "--log-format", "json"]
     replica = Process([DRIFTCHAIN, "serve", *flags])
     try:
@@ -53,7 +54,7 @@ def test_a_client_that_fails_to_connect_leaves_no_thread(monkeypatch):
     monkeypatch.setattr("driftchain.streams.kafka.cluster.knock", lambda settings: None)
     before = set(threading.enumerate())
     with pytest.raises(connection.BrokerError):
-        Cluster(KafkaSettings(bootstrap_servers=f"127.0.0.1:{free_port()}"))
+        Cluster(KafkaSettings(bootstrap_servers=f"127.0.0.1:{unused_port()}"))
     assert set(threading.enumerate()) <= before
 
 

@@ -3,11 +3,11 @@ import re
 
 import pytest
 
-from benchmarks.kafka.traffic import Traffic, answers, audit, largest_difference
 from driftchain.service.cli import state
 from driftchain.service.runtime.recovery import load_engine
 from driftchain.streams.errors import UserError
 from driftchain.streams.state import snapshots
+from tests.harness.traffic import Traffic, answers, audit, largest_difference
 from tests.kafka.by_hand import Run, delete_topic, rewrite_state
 
 

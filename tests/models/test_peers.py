@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from benchmarks.library.drifting import STEPS, drifting
 from benchmarks.library.peers import SVCSVM, ClassicCVM, Inverse
 from driftchain.models import SVCCVM
+from tests.harness.drifting_samples import STEPS, drifting
 
 DATA, PARAMETERS = drifting(200, 0.05, seed=0), {"gamma": 0.1, "C": 1, "smoothness": 10, "relatedness": 3}
 

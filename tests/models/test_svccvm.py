@@ -10,8 +10,8 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.library.drifting import STEPS, drifting
 from driftchain.models import SVCCVM
+from tests.harness.drifting_samples import STEPS, drifting
 
 TRAIN, TEST = drifting(1200, 0.05, seed=0), drifting(300, 0, seed=1)
 

@@ -10,7 +10,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from tests.real_parts import wait_for
+from tests.harness.real_parts import wait_for
 
 DEMO = [str(Path(sys.executable).with_name("driftchain")), "demo"]
 

@@ -17,7 +17,7 @@ from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
-from tests.real_parts import program
+from tests.harness.real_parts import program
 
 CONFIG = EngineConfig(features="linear")
 ODD_NAME = 'a "b"\n\\ é'

@@ -16,7 +16,7 @@ from driftchain.service.report.periods import LABELS, PERIODS
 from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
-from tests.real_parts import program
+from tests.harness.real_parts import program
 
 HOSTILE = '</title></svg><img src=x onerror="document.title=1"><script>document.title=2</script>&amp;'
 

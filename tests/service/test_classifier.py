@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from river import checks, compose, evaluate, linear_model, metrics, preprocessing
 
-from benchmarks.library.drifting import drifting
 from driftchain.service import DriftChainClassifier, classifier
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.streams.batch import batch_of
 from driftchain.streams.event import LABEL, Event
+from tests.harness.drifting_samples import drifting
 
 DATA = drifting(1500, 0.05, seed=0)
 ROWS = [

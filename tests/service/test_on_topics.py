@@ -8,7 +8,6 @@ import time
 import msgspec
 import pytest
 
-from benchmarks.kafka.deployment import Deployment
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.replay.label_delay import delay_labels
 from driftchain.streams.batch import concatenated
@@ -18,7 +17,8 @@ from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL
 from driftchain.streams.files.event_file import EventFile
 from driftchain.streams.intake import Intake
-from tests.real_parts import program
+from tests.harness.deployment import Deployment
+from tests.harness.real_parts import program
 from tests.service.commands import driftchain, sample_rows, write_csv
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.kafka.deployment import Deployment
 from driftchain.examples.records import write_records
 from driftchain.service.config import load_settings
-from tests.real_parts import program
+from tests.harness.deployment import Deployment
+from tests.harness.real_parts import program
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/topics.md").read_text(encoding="utf-8")

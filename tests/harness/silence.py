@@ -4,8 +4,8 @@ import threading
 import time
 from typing import Self
 
-from benchmarks.kafka.deployment import Deployment
-from benchmarks.kafka.relay import Relay, Request
+from tests.harness.deployment import Deployment
+from tests.harness.relay import Relay, Request
 
 
 class Silence:

@@ -18,28 +18,17 @@ from typing import Any, Self
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.kafka.relay import Relay
 from driftchain.service.config import Settings, load_settings
 from driftchain.streams.kafka.cluster import Cluster
-from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.producer import write_all
 from driftchain.streams.kafka.reader import read_range
 from driftchain.streams.kafka.settings import OwnTopic
 from driftchain.streams.records import Partition, Record
 from scripts.broker import Broker
+from tests.harness.real_parts import wait_for
+from tests.harness.relay import Relay
 
 DRIFTCHAIN = str(Path(sys.executable).with_name("driftchain"))
-
-
-def until(condition: Callable[[], Any], what: str, seconds: float = 120, every: float = 0.05) -> Any:
-    deadline = time.monotonic() + seconds
-    while True:
-        with contextlib.suppress(BrokerError):
-            if result := condition():
-                return result
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(every)
 
 
 @contextlib.contextmanager
@@ -74,13 +63,13 @@ class Process:
         return [line for line in self.lines if words in line["message"]]
 
     def await_log(self, words: str, count: int = 1) -> dict[str, Any]:
-        until(lambda: len(self.logged(words)) >= count or not self._listener.is_alive(), repr(words), every=0.01)
+        wait_for(lambda: len(self.logged(words)) >= count or not self._listener.is_alive(), repr(words), every=0.01)
         assert len(self.logged(words)) >= count, f"the replica ended before it logged {words!r}: {self.lines[-5:]}"
         return self.logged(words)[count - 1]
 
     @property
     def address(self) -> str:
-        return f"127.0.0.1:{until(lambda: self.logged('starting'), 'a start')[0]['metrics_port']}"
+        return f"127.0.0.1:{wait_for(lambda: self.logged('starting'), 'a start')[0]['metrics_port']}"
 
     def get(self, path: str) -> str:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{self.address}{path}") as page:
@@ -162,7 +151,7 @@ class Deployment:
         return f"{self.prefix}-{model}"
 
     def partitions(self, topic: str) -> tuple[Partition, ...]:
-        return until(lambda: self.cluster.topics([topic]), f"the topic {topic}")[topic].partitions
+        return wait_for(lambda: self.cluster.topics([topic]), f"the topic {topic}")[topic].partitions
 
     def send(self, values: Iterable[object], model: str = "m", partition: int = 0) -> None:
         """Bytes go as they are, and anything else as JSON."""
@@ -181,14 +170,14 @@ class Deployment:
         with ThreadPoolExecutor() as pool:
             feeder = pool.submit(self._write, flow(), self._created(model, 0))
             try:
-                until(lambda: flowing.is_set() or feeder.done(), "input to flow", every=0.01)
+                wait_for(lambda: flowing.is_set() or feeder.done(), "input to flow", every=0.01)
                 yield
             finally:
                 done.set()
             feeder.result()
 
     def _created(self, model: str, partition: int) -> Partition:
-        if not until(lambda: [self.cluster.topics([self.input(model)])], "the broker")[0]:
+        if not wait_for(lambda: [self.cluster.topics([self.input(model)])], "the broker")[0]:
             self.cluster.create_topic(self.input(model), 1)
         return Partition(self.input(model), partition)
 
@@ -208,7 +197,9 @@ class Deployment:
         # A commit reaches each of its partitions a moment after it is decided.
         partitions = self.partitions(topic)
         end = self.cluster.offsets(partitions, "end")
-        until(lambda: all(at >= end[p] for p, at in self.cluster.offsets(partitions, "committed end").items()), topic)
+        wait_for(
+            lambda: all(at >= end[p] for p, at in self.cluster.offsets(partitions, "committed end").items()), topic
+        )
         return [json.loads(record.value) for record in self.records(topic)]
 
     def read_with_kcat(self, topic: str) -> list[tuple[int, bytes]]:
@@ -225,4 +216,4 @@ class Deployment:
         return sum(abs(end - done.get(partition, 0)) for partition, end in ends.items())
 
     def await_answers(self, model: str = "m", seconds: float = 120) -> None:
-        until(lambda: self.lag(model) == 0, f"{model} to process its input", seconds, every=0.1)
+        wait_for(lambda: self.lag(model) == 0, f"{model} to process its input", seconds, every=0.1)

@@ -5,9 +5,9 @@ import random
 from collections import Counter, deque
 from typing import Any
 
-from benchmarks.kafka.deployment import Deployment
 from driftchain.service.runtime.recovery import recover
 from driftchain.streams.kafka.state_log import StateLog
+from tests.harness.deployment import Deployment
 
 
 class Traffic:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from benchmarks.kafka.relay import Relay, Request
+from tests.harness.relay import Relay, Request
 
 LONGEST_DELAY_SECONDS = 4.0
 # An owner at work sends these. The others come only when a replica starts, stops or takes a model.
