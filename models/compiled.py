@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 from numba.extending import register_jitable
 
@@ -19,6 +20,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Sums may be reordered for SIMD, but NaN and infinity keep their meaning.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _versions: dict[int, int] = {}  # by the id of a function that compiled code can call
+# In a loop it makes any number a plain int64: a constant or a narrow integer would have its callee compiled again.
+whole: Any = np.int64
 loops: list[Any] = []  # all that Python can call, of the modules imported so far
 
 

@@ -12,6 +12,7 @@ from river import base
 from driftchain.models.arrays import Floats, Ints
 from driftchain.models.online.served import Served
 from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.migrations import migrated_classifier
 from driftchain.service.engine.model import ROUND, Model
 from driftchain.streams.batch import Coded, cells_of, coded
 from driftchain.streams.decode.cells import TextCells
@@ -119,7 +120,7 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         return vars(self) | {"_model": self._model.state()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state := migrated_classifier(state))
         self._model = Model(self._config(), Counter(), state["_model"])
         for served in self._waiting.values():
             served.stamps[:], served.complete_at = 0, -1  # these counts were the other model's

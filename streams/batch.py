@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 from driftchain.streams.event import Cell, Event, Label
 
-Ints, Floats, Mask = NDArray[np.int64], NDArray[np.float64], NDArray[np.bool_]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 Rows = slice | Ints
 T = TypeVar("T")
 U = TypeVar("U")
@@ -92,7 +94,8 @@ class Cells(msgspec.Struct, gc=False):
     def places(self) -> Ints:
         """Of these rows' cells, row after row."""
         lengths = self.ends - self.starts
-        return np.repeat(self.ends - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        places: Ints = np.repeat(self.ends - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        return places
 
     def packed(self) -> "Cells":
         """With only these rows' cells, names and texts, and the cells in the rows' order."""

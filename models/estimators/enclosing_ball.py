@@ -15,7 +15,7 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask
 from driftchain.models.estimators.chain_kernel import ChainKernel, KernelCache, Points
-from driftchain.models.estimators.explicit_chain import ExplicitProblem, Features
+from driftchain.models.estimators.explicit_chain import ExplicitFeatures, ExplicitProblem
 from driftchain.models.solvers.core_set import GramSolver, core_set_loop
 
 FIRST_SAMPLE = 256
@@ -119,7 +119,7 @@ class _ConjugateGradients:
         self._signs, self._duals, self._penalty, self._precision = signs, duals, penalty, precision
         self._multiply = KernelCache(chain, points, 0.75 * room)
         count = max(1, min(PRECONDITIONER_LANDMARKS, int(math.sqrt(room / 32 / chain.steps))))
-        features = Features(chain.kernel, 0, points.rows[random.permutation(points.size)[:count]])
+        features = ExplicitFeatures(chain.kernel, 0, points.rows[random.permutation(points.size)[:count]])
         self._approximation = ExplicitProblem(chain, features, points, penalty, 0.25 * room)
 
     def __call__(self, core: Mask) -> tuple[Floats, Floats]:

@@ -28,7 +28,7 @@ def choose_landmarks(samples: Floats, count: int, random: np.random.RandomState)
     return centres
 
 
-class Features:
+class ExplicitFeatures:
     """z = (1, φ(x)), where φ is x itself or, given landmarks, the kernel's Nyström features."""
 
     def __init__(self, kernel: Kernel, width: int, landmarks: Floats | None = None) -> None:
@@ -60,7 +60,9 @@ class CountingSolver(BlockSolver):
 class ExplicitProblem:
     """Points sorted by sub-dataset, cut into blocks. A block's features are kept if there is room, or else rebuilt."""
 
-    def __init__(self, chain: ChainKernel, features: Features, points: Points, penalty: float, room: float) -> None:
+    def __init__(
+        self, chain: ChainKernel, features: ExplicitFeatures, points: Points, penalty: float, room: float
+    ) -> None:
         self._chain, self._features, self._rows, self._penalty = chain, features, points.rows, penalty
         self._room = room
         self._kept: dict[int, Floats] = {}
@@ -82,7 +84,7 @@ class ExplicitProblem:
 
 
 class ExplicitModel(NamedTuple):
-    features: Features
+    features: ExplicitFeatures
     links: Floats  # steps by features by problems
     offsets: Floats  # sub-datasets by features by problems
 
@@ -98,7 +100,7 @@ class ExplicitModel(NamedTuple):
 
 
 def guess_core_set(
-    chain: ChainKernel, features: Features, points: Points, signs: Floats, penalty: float, room: float
+    chain: ChainKernel, features: ExplicitFeatures, points: Points, signs: Floats, penalty: float, room: float
 ) -> Mask:
     """From a thinned problem with the same total penalty. It saves rounds that would each rebuild every feature."""
     sample = np.arange(0, points.size, THINNING)

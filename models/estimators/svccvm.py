@@ -14,9 +14,9 @@ from driftchain.models.estimators.chain_kernel import ChainKernel, Points
 from driftchain.models.estimators.enclosing_ball import Ball, allowed_slack, certify, enclose
 from driftchain.models.estimators.estimator import KernelClassifier, Labels
 from driftchain.models.estimators.explicit_chain import (
+    ExplicitFeatures,
     ExplicitModel,
     ExplicitProblem,
-    Features,
     choose_landmarks,
     guess_core_set,
 )
@@ -161,20 +161,20 @@ class SVCCVM(KernelClassifier):
         self._model: _KernelModel | ExplicitModel = _KernelModel(chain, points.take(core), duals[core])
         return balls
 
-    def _explicit_features(self, samples: Floats) -> Features | None:
+    def _explicit_features(self, samples: Floats) -> ExplicitFeatures | None:
         (count, width), steps = samples.shape, self._sub_datasets.steps
         widest = math.isqrt(MAX_LINK_BYTES // (8 * steps)) - 1
         if self.kernel == "linear" and width <= min(self.landmarks or WIDEST_EXPLICIT, count, widest):
-            return Features(self.kernel_, width)
+            return ExplicitFeatures(self.kernel_, width)
         if self.landmarks is None:
             return None
         if min(self.landmarks, count) > widest:
             raise ValueError(f"with {steps:,} steps, no more than {widest:,} landmarks fit the limit of 4 GB")
         landmarks = choose_landmarks(samples, self.landmarks, check_random_state(self.random_state))
-        return Features(self.kernel_, width, self.kernel_.lift(landmarks))
+        return ExplicitFeatures(self.kernel_, width, self.kernel_.lift(landmarks))
 
     def _solve_explicit(
-        self, chain: ChainKernel, features: Features, points: Points, signs: list[Floats], starts: list[Mask]
+        self, chain: ChainKernel, features: ExplicitFeatures, points: Points, signs: list[Floats], starts: list[Mask]
     ) -> list[Ball]:
         room = self.cache_size * 2**20
         problem = ExplicitProblem(chain, features, points, self.C, room)

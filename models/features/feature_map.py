@@ -40,7 +40,8 @@ class Expansion(NamedTuple):
         """Of the wide features."""
         (size, columns), landmarks = self.whitening.shape, self.landmarks.shape[1]
         dense = size + len(self.pairs) if landmarks else 0
-        return 1 + columns * (1 + len(self.ramp_starts)) + len(self.flagged) + len(self.categories) + dense + landmarks
+        marks = len(self.flagged) + len(self.categories)
+        return int(1 + columns * (1 + len(self.ramp_starts)) + marks + dense + landmarks)
 
     @property
     def plain_features(self) -> Ints:

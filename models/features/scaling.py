@@ -101,7 +101,7 @@ def squash(score: Real) -> Real:
 
 
 @jitable
-def _asinh(size: float) -> float:
+def _asinh(size: float) -> Real:
     """Of a number that is not negative, to nine places. Unlike the C library's logarithm, this vectorizes."""
     bits = np.float64(size + math.sqrt(size * size + 1)).view(np.int64)
     twos = (bits - _BITS_OF_ROOT_HALF) >> _MANTISSA_BITS
@@ -109,7 +109,7 @@ def _asinh(size: float) -> float:
     ratio = (rest - 1) / (rest + 1)
     square = ratio * ratio
     series = 1 + square * (1 / 3 + square * (1 / 5 + square * (1 / 7 + square * (1 / 9))))
-    return twos * math.log(2) + 2 * ratio * series  # type: ignore[return-value]
+    return twos * math.log(2) + 2 * ratio * series
 
 
 @compiled

@@ -13,7 +13,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles
+from driftchain.models.arrays import Floats, Ints, Mask, Real, Singles
 from driftchain.models.compiled import compiled, jitable
 from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.member import Input
@@ -160,9 +160,9 @@ class Blend:
 
 
 @jitable
-def _worth(totals: Floats) -> float:
+def _worth(totals: Floats) -> Real:
     """What a label is worth beside an independent one. Streams that share a day's weather err together."""
-    return totals[_PLAIN_VARIANCE] / max(totals[_LONG_RUN_VARIANCE], totals[_PLAIN_VARIANCE])  # type: ignore[no-any-return]
+    return totals[_PLAIN_VARIANCE] / max(totals[_LONG_RUN_VARIANCE], totals[_PLAIN_VARIANCE])
 
 
 @compiled

@@ -59,7 +59,8 @@ class Ensemble:
         saved = writable(saved)
         self._kernel, self.wants_rebuild, self._streams = kernel, False, 0
         self.faults: list[str] = []  # for the engine to collect
-        self.classes, self._trained = (saved["classes"], saved["trained"]) if saved else (0, 0)
+        self.classes: int = saved["classes"] if saved else 0
+        self._trained: int = saved["trained"] if saved else 0
         if saved:
             self._map = FeatureMap(Scaling(**saved["scaling"]), Expansion(**saved["expansion"]), saved["basis"])
         else:

@@ -24,7 +24,7 @@ class Served:
         """One row, which keeps none of the others in memory."""
         if len(self.streams) == 1:
             return self
-        own = Served(self.cells[row : row + 1].copy(), self.streams[row : row + 1].copy(), *self.inputs.shape[1:], 0)  # type: ignore[call-arg]
+        own = Served(self.cells[row : row + 1].copy(), self.streams[row : row + 1].copy(), *self.inputs.shape[1:], 0)
         own.take_answer(0, self, row)
         return own
 

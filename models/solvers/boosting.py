@@ -92,10 +92,10 @@ def _choose_splits(
             for k in range(size):
                 flat[counted, k] = 0
             for at in range(starts[counted], ends[counted]):
-                i = np.uint64(order[at])
+                row = np.uint64(order[at])
                 for j in range(len(bins)):
-                    histograms[counted, bins[j, i], _GRADIENT, j] += gradients[i]
-                    histograms[counted, bins[j, i], _CURVATURE, j] += curvatures[i]
+                    histograms[counted, bins[j, row], _GRADIENT, j] += gradients[row]
+                    histograms[counted, bins[j, row], _CURVATURE, j] += curvatures[row]
             for k in range(size - 2 * COLUMNS_PER_TREE):
                 flat[counted, k + 2 * COLUMNS_PER_TREE] += flat[counted, k]
             for k in range(size if node > 1 else 0):

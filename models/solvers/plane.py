@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask
-from driftchain.models.compiled import compiled, jitable
+from driftchain.models.arrays import Floats, Ints, Mask, Real
+from driftchain.models.compiled import compiled, jitable, whole
 
 PAIRS_PER_SWEEP = 32
 _ROW_BITS = 2**28 - 1
@@ -50,13 +50,13 @@ def project_weights(weights: Floats, scores: Floats, bound: float) -> None:
 
 
 @jitable
-def _score(rows: Floats, is_gram: bool, total: Floats, pulls: Floats, i: int) -> float:
+def _score(rows: Floats, is_gram: bool, total: Floats, pulls: Floats, i: int) -> Real:
     if is_gram:
-        return total[i] - pulls[i]  # type: ignore[no-any-return]
+        return total[i] - pulls[i]
     score = 0.0
     for k in range(rows.shape[1]):
         score += rows[i, k] * total[k]
-    return score - pulls[i]  # type: ignore[no-any-return]
+    return score - pulls[i]
 
 
 @compiled
@@ -132,7 +132,7 @@ def _next_key(keys: Ints, count: int, last: int) -> Any:
     for at in range(count):
         step = np.uint64(keys[at]) - start  # those up to the last wrap round to the far end
         least = step if step < least else least
-    return np.int64(start + least)
+    return whole(start + least)
 
 
 @compiled

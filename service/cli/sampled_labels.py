@@ -27,7 +27,7 @@ def join_sample(records: Batch, config: EngineConfig) -> tuple[list[Label | None
     event_in_row: dict[int, int] = {}
     waits, ambiguous, start = [0.0], 0, 0
     for told, agenda in patient.run(replace(records, times=np.full(len(records), np.nan))):
-        for row, label, position in zip(*(column.tolist() for column in agenda[:3]), strict=True):  # type: ignore[attr-defined]
+        for row, label, position in zip(*(column.tolist() for column in agenda[:3]), strict=True):
             if label < 0:
                 event_in_row[row] = start + position
             else:

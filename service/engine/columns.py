@@ -42,6 +42,7 @@ class Columns:
         self._unwatched = self._slots.seen.copy()  # where `read` notes the columns that it sees
         self.names: list[str | None] = []
         self.is_text: list[bool] = []
+        self._last_names: list[str] | None = None  # a topic's batches mostly have the same
         self._describe()
 
     def state(self) -> Saved:
@@ -115,7 +116,7 @@ class Columns:
         keys = self._slots.names
         self.names[:] = [key and key[1:] for key in keys]
         self.is_text[:] = [key is not None and key[0] == "t" for key in keys]
-        self._last_names: list[str] | None = None
+        self._last_names = None
 
 
 @compiled

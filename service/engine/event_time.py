@@ -8,8 +8,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints
-from driftchain.models.compiled import compiled, jitable
+from driftchain.models.arrays import Floats, Ints, Real
+from driftchain.models.compiled import compiled, jitable, whole
 
 WITNESSES = 5
 MAJORITY = 3
@@ -62,7 +62,7 @@ def _advance(
             if abs(time - now) <= tolerance:
                 now, counts[_BEHIND] = max(now, time), 0
             elif counts[_SEEN] >= MAJORITY:
-                median = newest_median(recent, counts[_SEEN], np.int64(WITNESSES), spare)
+                median = newest_median(recent, counts[_SEEN], whole(WITNESSES), spare)
                 counts[_BEHIND] = counts[_BEHIND] + 1 if time < now else 0
                 if now != now or median > now or counts[_BEHIND] >= PATIENCE:
                     now, counts[_BEHIND] = median, 0
@@ -73,7 +73,7 @@ def _advance(
 
 
 @jitable
-def newest_median(ring: Floats, seen: int, window: int, spare: Floats) -> float:
+def newest_median(ring: Floats, seen: int, window: int, spare: Floats) -> Real:
     """The lower median of the newest of the `seen` times that have gone into the ring, by Hoare's selection."""
     count = min(seen, window)
     for age in range(count):
@@ -90,4 +90,4 @@ def newest_median(ring: Floats, seen: int, window: int, spare: Floats) -> float:
                 spare[left], spare[right] = spare[right], spare[left]
                 left, right = left + 1, right - 1
         low, high = left if right < middle else low, right if middle < left else high
-    return spare[middle]  # type: ignore[no-any-return]
+    return spare[middle]

@@ -187,7 +187,8 @@ class Join:
     def held_classes(self) -> Ints:
         """Those that will be learned when some wait ends."""
         labels = self._ledger.entries["label"][self._waiting()]
-        return np.unique(labels[labels >= 0])
+        held: Ints = np.unique(labels[labels >= 0])
+        return held
 
     def keep_classes(self, kept: Mask) -> None:
         """Call once the others have left the list of classes."""

@@ -6,7 +6,7 @@ from typing import Any, Final
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Real
-from driftchain.models.compiled import compiled, jitable
+from driftchain.models.compiled import compiled, jitable, whole
 from driftchain.service.engine import ledger
 from driftchain.service.engine.ledger import (
     ANY_STREAM,
@@ -74,7 +74,7 @@ def _release(entry: Any, freed: Ints, tally: Any) -> None:
 
 @jitable
 def _learn(entry: Any, label: int, is_assumed: bool, position: int, agenda: Ints, freed: Ints, tally: Any) -> None:
-    _note(agenda, tally, np.int64(entry.row), label, position)  # type: ignore[arg-type]
+    _note(agenda, tally, whole(entry.row), label, position)
     entry.settled, entry.settled_content, entry.is_old = ASSUMED if is_assumed else LABELLED, entry.content, False
     tally.newly_assumed += is_assumed
     tally.newly_labelled += not is_assumed
@@ -118,7 +118,7 @@ def take_records(
             first = ledger.first_deadline(entries, heap, sizes, time)
             for _ in range(vote(clock, clock_times, spare, time, first, tally.waiting_events)):
                 entry = entries[heap[0].entry]
-                label, is_assumed = np.int64(entry.label), entry.label < 0 and assumed >= 0
+                label, is_assumed = whole(entry.label), entry.label < 0 and assumed >= 0
                 if is_assumed:
                     label = class_for(spellings, tally, assumed)
                     tally.labels_assumed += 1
@@ -166,7 +166,7 @@ def take_records(
         row = free[tally.free - 1] if tally.free else tally.rows
         tally.rows += not tally.free
         tally.free -= tally.free > 0
-        _note(agenda, tally, row, np.int64(PREDICT), position)  # type: ignore[arg-type]
+        _note(agenda, tally, row, whole(PREDICT), position)
         at, content = ledger.find_or_add(entries, heads, sizes, id, stream), records[CONTENT, position]
         entry = entries[at]
         is_repeat = entry.row >= 0 and (entry.content == content or (entry.content == UNKNOWN_CONTENT and label < 0))
@@ -181,9 +181,9 @@ def take_records(
 
         # 4. It takes up a label that came first, and is then learned or waits.
         for names_stream in range(1, -1 if tally.waiting_labels else 1, -1):
-            early = at if names_stream else ledger.find(entries, heads, id, np.int64(ANY_STREAM))  # type: ignore[arg-type]
+            early = at if names_stream else ledger.find(entries, heads, id, whole(ANY_STREAM))
             if early >= 0 and entries[early].row == EARLY_LABEL:
-                entries[early].row, spelling = NO_ROW, np.int64(entries[early].label)
+                entries[early].row, spelling = NO_ROW, whole(entries[early].label)
                 tally.waiting_labels -= 1
                 if entries[early].deadline < clock.usual or not has_room_for(spellings, tally, spelling, most_classes):
                     tally.labels_unmatched += 1

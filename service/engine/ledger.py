@@ -10,8 +10,8 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import grown, room_for
-from driftchain.models.compiled import compiled, jitable
+from driftchain.models.arrays import Real, grown, room_for
+from driftchain.models.compiled import compiled, jitable, whole
 
 ANY_STREAM: Final = 0  # the key of a label that names none
 NO_ROW: Final = -1
@@ -39,7 +39,7 @@ _SIZES = np.dtype([("entries", "i8"), ("deadlines", "i8")])
 # The table chains entries in two ways, since many streams may use one id.
 _BY_BOTH, _BY_ID = range(2)
 
-Records = NDArray[Any]
+Records = Any  # an array with named fields, which compiled code reads as attributes
 Heads = NDArray[np.int32]
 
 
@@ -108,16 +108,16 @@ def _chain_all(entries: Records, heads: Heads, count: int) -> None:
 
 
 @jitable
-def find(entries: Records, heads: Heads, id: int, stream: int) -> int:
+def find(entries: Records, heads: Heads, id: int, stream: int) -> Real:
     """-1 if there is no such entry."""
-    at: Any = np.int64(heads[_BY_BOTH, (id + stream) >> 32 & heads.shape[1] - 1])
+    at = whole(heads[_BY_BOTH, (id + stream) >> 32 & heads.shape[1] - 1])
     while at >= 0 and (entries[at].id != id or entries[at].stream != stream):
-        at = np.int64(entries[at].next)
-    return at  # type: ignore[no-any-return]
+        at = whole(entries[at].next)
+    return at
 
 
 @jitable
-def find_or_add(entries: Records, heads: Heads, sizes: Any, id: int, stream: int) -> int:
+def find_or_add(entries: Records, heads: Heads, sizes: Any, id: int, stream: int) -> Real:
     at = find(entries, heads, id, stream)
     if at < 0:
         at, entry = sizes.entries, entries[sizes.entries]
@@ -130,7 +130,7 @@ def find_or_add(entries: Records, heads: Heads, sizes: Any, id: int, stream: int
 @compiled
 def look_up(entries: Records, heads: Heads, id: int, stream: int) -> tuple[int, bool, bool]:
     """For a label: its waiting event or -1, whether a second waits too, and whether one was labelled before."""
-    at: Any = find(entries, heads, id, stream) if stream else np.int64(heads[_BY_ID, id >> 32 & heads.shape[1] - 1])
+    at: Any = find(entries, heads, id, stream) if stream else whole(heads[_BY_ID, id >> 32 & heads.shape[1] - 1])
     waiting, was_labelled = -1, False
     while at >= 0:
         if entries[at].id == id:
@@ -138,13 +138,13 @@ def look_up(entries: Records, heads: Heads, id: int, stream: int) -> tuple[int, 
                 return waiting, True, was_labelled
             waiting = at if entries[at].row >= 0 else waiting
             was_labelled |= entries[at].settled == LABELLED
-        at = -1 if stream else np.int64(entries[at].next_of_id)
+        at = -1 if stream else whole(entries[at].next_of_id)
     return waiting, False, was_labelled
 
 
 @jitable
-def _is_before(one: Any, other: Any) -> bool:
-    return one.deadline < other.deadline or (one.deadline == other.deadline and one.number < other.number)  # type: ignore[no-any-return]
+def _is_before(one: Any, other: Any) -> Real:
+    return one.deadline < other.deadline or (one.deadline == other.deadline and one.number < other.number)
 
 
 @jitable
@@ -159,7 +159,7 @@ def push_deadline(heap: Records, sizes: Any, entry: Any, at: int) -> None:
 
 
 @jitable
-def first_deadline(entries: Records, heap: Records, sizes: Any, now: float) -> float:
+def first_deadline(entries: Records, heap: Records, sizes: Any, now: float) -> Real:
     """That of the heap's first event if it is before `now`, and otherwise some time that is not.
 
     Most events leave long before their deadline, and are taken off the heap only when it has passed.
@@ -167,7 +167,7 @@ def first_deadline(entries: Records, heap: Records, sizes: Any, now: float) -> f
     while sizes.deadlines:
         entry = entries[heap[0].entry]
         if heap[0].deadline >= now or (entry.row >= 0 and entry.number == heap[0].number):
-            return heap[0].deadline  # type: ignore[no-any-return]
+            return heap[0].deadline
         sizes.deadlines -= 1
         place, child, last = 0, 1, heap[sizes.deadlines]
         while child < sizes.deadlines:

@@ -6,10 +6,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from driftchain.models.arrays import State, grown
 from driftchain.models.online.standing import full_standings
 from driftchain.service.engine import ledger
+from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.fingerprints import keys_of
 from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
@@ -18,7 +20,7 @@ from driftchain.streams.state.journal import Entry
 from driftchain.streams.state.snapshots import FORMAT as STATE_FORMAT
 from driftchain.streams.state.snapshots import Mark, format_of, unseal
 
-__all__ = ["STATE_FORMAT", "migrated", "read_entry"]
+__all__ = ["STATE_FORMAT", "migrated", "migrated_classifier", "read_entry"]
 
 _INPUTS_OF_1 = [
     *("slow margin", "slow log odds", "bias", "fast margin", "stream offset", "twin", "tiles", "neighbours", "trees"),
@@ -47,6 +49,20 @@ def migrated(state: State) -> State:
     while state["format"] < STATE_FORMAT:
         state = {**_STEPS[state["format"]](state), "format": state["format"] + 1}
     return state
+
+
+def migrated_classifier(pickled: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a pickled `DriftChainClassifier`. Format 1's held an engine, and labels not yet sent to it."""
+    if "_engine" not in pickled:
+        return pickled
+    from driftchain.service.engine.engine import Engine  # which imports this module
+
+    kept = {name: pickled[name] for name in ("step", "features", "max_classes", "_classes")}
+    settings = {"step": int(kept["step"]), "max_step_labels": int(kept["step"]), "max_classes": kept["max_classes"]}
+    engine = Engine(EngineConfig(features=kept["features"], **settings), pickled["_engine"])
+    # Events that brought their label all had the id 0, and would now be taken for repeats.
+    engine.process(batch_of([replace(event, id=event.id or -n) for n, event in enumerate(pickled["_unsent"])]))
+    return kept | {"_model": engine.state()["model"], "_waiting": {}}
 
 
 def _from_1(state: State) -> State:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from driftchain.models.arrays import Ints, grown, room_for
+from driftchain.models.arrays import Ints, Real, grown, room_for
 from driftchain.models.compiled import jitable
 from driftchain.streams.event import Label
 from driftchain.streams.labels import class_key
@@ -42,8 +42,8 @@ class Spellings:
 
 
 @jitable
-def has_room_for(table: Ints, tally: Any, spelling: int, most_classes: int) -> bool:
-    return tally.classes < most_classes or table[table[spelling, _FIRST], _CLASS] >= 0  # type: ignore[no-any-return]
+def has_room_for(table: Ints, tally: Any, spelling: int, most_classes: int) -> Real:
+    return tally.classes < most_classes or table[table[spelling, _FIRST], _CLASS] >= 0
 
 
 @jitable

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats
+from driftchain.models.arrays import Floats, Real
 from driftchain.models.compiled import jitable
 from driftchain.service.engine.event_time import newest_median
 
@@ -71,14 +71,14 @@ class WaitClock:
 
 
 @jitable
-def deadline(clock: Any, time: float) -> float:
+def deadline(clock: Any, time: float) -> Real:
     """A time that is behind the usual one, late or wrong, must not cut a wait short."""
     since = clock.usual if time != time or time < clock.usual else time
-    return since + clock.wait if since == since else math.inf  # type: ignore[no-any-return]
+    return since + clock.wait if since == since else math.inf
 
 
 @jitable
-def vote(clock: Any, times: Floats, spare: Floats, time: float, first_deadline: float, waiting: int) -> int:
+def vote(clock: Any, times: Floats, spare: Floats, time: float, first_deadline: float, waiting: int) -> Real:
     """Take an event's time. Returns how many of the waits that are due by that time may end now."""
     times[clock.seen % LONGEST_WINDOW] = time
     clock.seen += 1
@@ -97,4 +97,4 @@ def vote(clock: Any, times: Floats, spare: Floats, time: float, first_deadline: 
     due = waiting * min((time - first_deadline) / clock.wait, 1.0)
     return WAITS_PER_WITNESS * (
         clock.witnesses >= FEWEST_WITNESSES and clock.witnesses >= min(due / 2, 1.0 * MOST_WITNESSES)
-    )  # type: ignore[no-any-return]
+    )

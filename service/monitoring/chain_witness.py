@@ -4,7 +4,7 @@ stays wrong for far longer. It gives margins and no probabilities, so its chance
 import numpy as np
 
 from driftchain.models.arrays import Floats
-from driftchain.models.compiled import jitable
+from driftchain.models.compiled import jitable, whole
 
 _LEVELS = 4
 _COUNT, _MEAN = range(2)
@@ -26,7 +26,7 @@ def testify(margins: Floats, at: int, label: int, record: Floats, hurry: bool) -
         if margin > first:
             best, first = candidate, margin
     lead = first - second if margins.shape[1] > 1 else 0.0
-    level = min(np.int64(2 * lead / max(max(record[_LEVELS, _MEAN], lead / _LEVELS), 1e-9)), _LEVELS - 1)
+    level = min(whole(2 * lead / max(max(record[_LEVELS, _MEAN], lead / _LEVELS), 1e-9)), _LEVELS - 1)
     # One imagined error keeps a level with few labels from seeming flawless.
     chance = record[level, _MEAN] + 1 / (1 + min(record[level, _COUNT], _MEMORY))
     for row, value in ((level, 1.0 if best != label else 0.0), (_LEVELS, lead)):

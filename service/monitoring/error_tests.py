@@ -21,8 +21,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Floats, Ints, Mask
-from driftchain.models.compiled import compiled, jitable
+from driftchain.models.arrays import Floats, Ints, Mask, Real
+from driftchain.models.compiled import compiled, jitable, whole
 from driftchain.service.monitoring.chain_witness import testify
 
 MODEL = 0  # the model's row in the table; a stream's row is its slot plus one
@@ -95,7 +95,7 @@ def advance(
         usual_excess = max(_habit(model, _MEMORY[0]), _habit(stream, _MEMORY[1]) if row != MODEL else 0.0)
         # During an episode the chain's record must catch up, or its staleness would look like a second change.
         chain_wrong, chain_chance = testify(margins, at, labels[at], chain_record, totals.alarms > 0)
-        entry = recent[np.int64(totals.labels) % RECENT_LABELS]
+        entry = recent[whole(totals.labels) % RECENT_LABELS]
         entry.row = row
         for test in range(CHAIN + 1):
             share = SPOILED_SHARES[test]
@@ -132,13 +132,13 @@ def advance(
 
 
 @jitable
-def threshold(totals: Any, scope: int, test: int) -> float:
+def threshold(totals: Any, scope: int, test: int) -> Real:
     """Above the calm level, peaks of an honest sum have a mean height of 1."""
     return _CALM + (THRESHOLD[scope] - _CALM) * max(1.0, totals.peak_height[scope, test])
 
 
 @jitable
-def progress(track: Any, scope: int, totals: Any, test: int) -> float:
+def progress(track: Any, scope: int, totals: Any, test: int) -> Real:
     """0 at the calm level, and over 1 where the test calls for an alarm."""
     if test == CHAIN and totals.suffered < _SUFFERED:
         return 0.0
@@ -146,7 +146,7 @@ def progress(track: Any, scope: int, totals: Any, test: int) -> float:
 
 
 @jitable
-def _habit(track: Any, memory: int) -> float:
+def _habit(track: Any, memory: int) -> Real:
     """The share of errors beyond the promise that is usual here, and so no sign of a change."""
     noise = _ERROR_SPREAD / math.sqrt(1 + min(track.labels, 2.0 * memory))
     # A clear habit gets the benefit of the doubt. A faint one is mostly noise, and would only blunt the test.

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask
-from driftchain.models.compiled import compiled, jitable
+from driftchain.models.compiled import compiled, jitable, whole
 
 PROBABILITY_FLOOR = 0.001
 CONFIDENCE_BINS = 10
@@ -99,7 +99,7 @@ def _score(
         totals[_LABELS] += 1
         if best >= 0:
             loss[row] = log_loss(probabilities[row, label] if label < probabilities.shape[1] else 0.0)
-            gaps[min(np.int64(top * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)] += (best == label) - top
+            gaps[min(whole(top * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)] += (best == label) - top
             totals[_ANSWERED] += 1
             totals[_RIGHT] += best == label
             totals[_LOSS] += loss[row]

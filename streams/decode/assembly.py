@@ -20,7 +20,7 @@ Refusals = dict[int, Refusal]  # by row
 class Fields(NamedTuple):
     """Columns of values as the records had them."""
 
-    ids: Sequence[Label | None]
+    ids: Sequence[Any]
     streams: Coded[Any]
     times: Coded[Any]
     labels: Coded[Any]

@@ -158,7 +158,7 @@ class Decoder:
         with_text = {cells.names[field] for field in np.unique(cells.fields[cells.is_text]).tolist()}
         with_text |= known.with_text if known else set()
         with suppress(ValueError, Refused):
-            if (widest := field_maps[lengths.argmax()]) is None:
+            if (widest := field_maps[int(lengths.argmax())]) is None:
                 names = list(
                     dict.fromkeys([*(known.names if isinstance(known, FamiliarEnvelopes) else ()), *cells.names])
                 )
@@ -238,7 +238,7 @@ def _read_key(key: bytes | None, path: str) -> Any:
         raise Refused("missing_field", f"the record has no key, which the field map reads as {excerpt(path)}")
     if path != KEY:
         try:
-            fields: Fields = flatten(parse_json(key))
+            fields = flatten(parse_json(key))
         except Refused:
             raise Refused("bad_field", f"the key is not a JSON object, so it has no {excerpt(path)}") from None
         if (inner := path.removeprefix(f"{KEY}.")) not in fields:

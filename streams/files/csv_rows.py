@@ -124,7 +124,7 @@ class CsvParser:
         width, by_cells = table.num_columns, defaultdict(list)
         for other in others:
             by_cells[other.actual_columns].append(other)
-        tables, ragged = [table], {}
+        tables, ragged = [table], dict[int, int]()
         places = [np.delete(np.arange(len(table) + len(others)), [other.number - 1 for other in others])]
         for cells, group in by_cells.items():
             columns = self._read("".join(f"{other.text}\n" for other in group), cells)[0].columns
@@ -143,7 +143,7 @@ def to_numpy(column: Any, dtype: type, null: float) -> Any:
     array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     valid, data = array.buffers()
     rows = slice(array.offset, array.offset + len(array))
-    values = np.frombuffer(data or b"", dtype, rows.stop)[rows]
+    values: Any = np.frombuffer(data or b"", dtype, rows.stop)[rows]
     if not array.null_count:
         return values
     return np.where(np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[rows], values, null)

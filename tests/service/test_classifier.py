@@ -1,5 +1,6 @@
 import copy
 import datetime
+import gzip
 import pickle
 
 import numpy as np
@@ -12,6 +13,7 @@ from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.streams.batch import batch_of
 from driftchain.streams.event import LABEL, Event
+from scripts.state_fixture import FOLDER
 from tests.harness.drifting_samples import drifting
 
 DATA = drifting(1500, 0.05, seed=0)
@@ -98,6 +100,12 @@ def test_a_pickle_carries_on_with_its_waiting_predictions():
         for x, y, stream in ROWS[280:300]:
             each.learn_one(x, y, **stream)
     np.testing.assert_allclose(run(restored, ROWS[300:450]), run(model, ROWS[300:450]), atol=1e-9)
+
+
+def test_a_pickle_of_the_first_release_answers_as_it_did():
+    model = pickle.loads(gzip.decompress((FOLDER / "format-1.pickle.gz").read_bytes()))
+    served = [model.predict_proba_one({"amount": amount, "card": "a"}, stream="s0")[True] for amount in (3, 9, 10)]
+    assert served == pytest.approx([0.00378, 0.0102, 0.8897], abs=1e-4)
 
 
 def test_features_may_be_of_any_python_type():

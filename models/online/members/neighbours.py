@@ -67,7 +67,7 @@ class Neighbours(Member):
         # Rows that are empty or alike span fewer directions than there are, and leave the rest with no length.
         is_spanned = lengths > 1e-3 * lengths.max(initial=0)
         scales = np.power(lengths, np.float32(-UNWHITENING), out=np.zeros_like(lengths), where=is_spanned)
-        self._scales: Singles = scales / scales.max(initial=1e-9)
+        self._scales = scales / scales.max(initial=1e-9)
         self._points = np.zeros((-(-len(scales) // 4) * 4, MEMORY), np.float32)
         self._query = np.empty(len(self._points), np.float32)
         self._labels, self._count = np.zeros(MEMORY, np.float32), 0

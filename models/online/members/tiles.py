@@ -7,8 +7,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Singles, grown
-from driftchain.models.compiled import compiled, jitable
+from driftchain.models.arrays import Floats, Ints, Real, Singles, grown
+from driftchain.models.compiled import compiled, jitable, whole
 from driftchain.models.features.feature_map import FeatureMap
 from driftchain.models.features.scaling import squash
 from driftchain.models.online.class_change import ClassChange
@@ -104,9 +104,9 @@ def _relevance(refit: Refit) -> Floats:
 
 
 @jitable
-def _bin(score: float) -> int:
+def _bin(score: float) -> Real:
     """0 for a missing value."""
-    return np.int64(squash(score) * BINS_PER_UNIT + BINS // 2) if score == score else 0  # type: ignore[return-value]
+    return whole(squash(score) * BINS_PER_UNIT + BINS // 2) if score == score else 0
 
 
 @compiled
@@ -139,7 +139,7 @@ def _find_tiles(
                 value = slot + 1 + (tenants[slot] << 48 if slot >= 0 else 0)
             else:
                 cell = cells[rows[item], column]
-                value = np.int64(cell) if cell == cell else 0  # type: ignore[assignment]
+                value = whole(cell) if cell == cell else 0
             mixed = np.uint64(((column + 2) << 32) + value) * np.uint64(0x9E3779B97F4A7C15)
             mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9) | np.uint64(1)
             tiles[item, j] = mixed >> shift

@@ -6,8 +6,8 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles, grown
-from driftchain.models.compiled import compiled, jitable
+from driftchain.models.arrays import Floats, Ints, Mask, Real, Singles, grown
+from driftchain.models.compiled import compiled, jitable, whole
 from driftchain.models.features.feature_map import FeatureMap
 from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.member import Input, Member, Refit
@@ -50,7 +50,8 @@ class Twins(Member):
 
     def __init__(self, feature_map: FeatureMap, classes: int) -> None:
         size = len(feature_map.expansion.whitening)
-        self._samples, self._labels = np.zeros((0, RING, size), np.float32), np.zeros((0, RING), np.uint8)
+        self._samples: Singles = np.zeros((0, RING, size), np.float32)
+        self._labels = np.zeros((0, RING), np.uint8)
         self._weights, self._in_problem = np.zeros((0, RING)), np.zeros((0, RING), bool)
         self._counts, self._planes = np.zeros(0, np.int64), np.zeros((0, max(classes, 2), size + 1))
         self._admissions = 0
@@ -127,11 +128,11 @@ class Twins(Member):
 
 
 @jitable
-def _distance(planes: Floats, c: int, samples: Singles, row: int) -> float:
+def _distance(planes: Floats, c: int, samples: Singles, row: int) -> Real:
     distance = planes[c, samples.shape[1]]
     for k in range(samples.shape[1]):
         distance += planes[c, k] * samples[row, k]
-    return distance  # type: ignore[no-any-return]
+    return distance
 
 
 @compiled
@@ -233,9 +234,7 @@ def _update(
                 own[chosen], solution[chosen], distances[chosen], pulls[chosen] = at, solution[i], distances[i], pull
                 chosen += 1
         project_weights(solution[:chosen], distances, bound)
-        total, scores, gap = solve_plane(
-            rows[:chosen], np.bool_(False), pulls, solution, bound, TOLERANCE, np.int64(MOST_SWEEPS)
-        )
+        total, scores, gap = solve_plane(rows[:chosen], False, pulls, solution, bound, TOLERANCE, whole(MOST_SWEEPS))
         unconverged += gap > TOLERANCE
         for i in range(chosen):
             weights[own[i]] = solution[i]
