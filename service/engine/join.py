@@ -201,13 +201,13 @@ class Join:
         return int(min(self._limit, self._room))
 
     def _waiting(self) -> Ints:
-        return (self._ledger.entries["row"] >= 0).nonzero()[0]
+        return np.flatnonzero(self._ledger.entries["row"] >= 0)
 
     def _early(self) -> Ints:
-        return (self._ledger.entries["row"] == EARLY_LABEL).nonzero()[0]
+        return np.flatnonzero(self._ledger.entries["row"] == EARLY_LABEL)
 
     def _by_age(self, places: Ints) -> Ints:
-        return places[self._ledger.entries["number"][places].argsort()]
+        return places.take(self._ledger.entries["number"][places].argsort())
 
     def _make_room(self, records: int) -> None:
         tally = self._tally

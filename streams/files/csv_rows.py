@@ -37,13 +37,12 @@ class CsvParser:
         self._cell_start = re.compile(rf"(?<![^{mark}\n]) *({quoted})?")
         self._sound_row = re.compile(rf'(?:(?: *{quoted} *|(?! *")[^{mark}\n]*+)(?:{mark}|\Z))*+')
 
-    def header(self, text: str) -> list[str]:
-        """The cells of one row."""
-        text = self._without_padding(text)
-        table, others = self._read(text, 1)
-        return Rows(self._read(text, others[0].actual_columns)[0] if others else table, np.zeros(1, int), {}).cells(
-            0, 1
-        )[0]
+    def header(self, text: str, line: int) -> list[str]:
+        if not self._sound_row.fullmatch(text.removesuffix("\n")):
+            raise _unclosed(line)
+        table, others = self._read(text := self._without_padding(text), 1)
+        columns = (self._read(text, others[0].actual_columns)[0] if others else table).columns
+        return [(column[0].as_py() or "").lstrip(" ") for column in columns]
 
     def rows(self, texts: Iterator[str], width: int, lines_before: int) -> Iterator[Rows]:
         """Each text ends with a line break, which may stand inside a quoted cell."""

@@ -48,7 +48,7 @@ class Table:
         above, header = find_header(head, config)
         self._delimiter = delimiter or sniff_delimiter(header)
         parser, body = CsvParser(self._delimiter), above + header.count("\n")
-        self._header = [name.lstrip(" ") for name in parser.header(header)]
+        self._header = parser.header(header, above + 1)
         rows = parser.rows(filter(None, chain(["".join(head[body:]) + rest], pieces)), len(self._header), body)
         self._pieces = (piece for piece in map(self._without_filler, rows) if len(piece.lines))
         self._ahead: deque[Rows] = deque()
@@ -148,7 +148,7 @@ class Table:
     def _plain_numbers(self, column: Any) -> Floats | None:
         """None unless Arrow reads every cell as `read_cell` would, which is then not asked about each."""
         if self._texts.decimal == ",":
-            if _holds(column, b"."):
+            if _holds(column, b".") or pc.any(pc.match_substring_regex(column, r",(\D|$)")).as_py():
                 return None
             column = pc.replace_substring(column, ",", ".")
         if _holds(column, b"NA"):
