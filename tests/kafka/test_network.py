@@ -14,6 +14,7 @@ from driftchain.service.runtime import logs
 from driftchain.service.runtime.metrics_server import MetricsServer
 from driftchain.service.runtime.replica import Replica
 from driftchain.streams.kafka import connection, consumer, ownership, record_batches
+from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.state import chunks
 from tests.harness import network_faults
@@ -150,10 +151,10 @@ def test_fetches_that_bring_nothing_are_reported_again_and_again(deployment, rel
 
 
 def test_a_result_that_the_client_mislays_ends_in_an_error(deployment, monkeypatch):
-    monkeypatch.setattr(connection, "CALL_SECONDS", 0.1)
-    admin = deployment.cluster._admin
-    with pytest.raises(BrokerError, match="Timed out"), connection.trying_to("wait"):
-        admin._manager.run(Future())
+    monkeypatch.setattr(connection, "CALL_SECONDS", 1)
+    cluster = Cluster(deployment.settings.kafka)
+    with contextlib.closing(cluster), pytest.raises(BrokerError, match="Timed out"), connection.trying_to("wait"):
+        cluster._admin._manager.run(Future())
 
 
 def test_healthz_fails_while_a_client_is_past_its_deadlines(deployment, monkeypatch):
