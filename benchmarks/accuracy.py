@@ -155,7 +155,7 @@ def sharing(folder, names):
         data.events = [
             e if keep else msgspec.structs.replace(e, label=None) for e, keep in zip(data.events, kept, strict=True)
         ]
-        losses = data.score(data.records()).log_loss, one_model_per_stream(data).log_loss
+        losses = data.score(data.records(data.events)).log_loss, one_model_per_stream(data).log_loss
         print_row(name, *(f"{loss:.4f}" for loss in losses), *(f"{accuracy:.1f}" for accuracy in late))
 
 

@@ -207,7 +207,8 @@ class Join:
         return np.flatnonzero(self._ledger.entries["row"] == EARLY_LABEL)
 
     def _by_age(self, places: Ints) -> Ints:
-        return places.take(self._ledger.entries["number"][places].argsort())
+        numbers: Ints = self._ledger.entries["number"][places]
+        return places[numbers.argsort()]
 
     def _make_room(self, records: int) -> None:
         tally = self._tally
