@@ -4,6 +4,7 @@ python -m benchmarks.interfaces DATA_FOLDER
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,8 @@ from urllib.request import urlopen
 from river import forest, linear_model, preprocessing
 from threadpoolctl import threadpool_limits
 
+from benchmarks import peers
+from benchmarks.speed import timed
 from benchmarks.suite import DataSet, print_row
 from driftchain.service import DriftChainClassifier
 from driftchain.service.engine.config import EngineConfig
@@ -23,6 +26,8 @@ from driftchain.service.runtime.metrics_server import MetricsServer
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.batch import batch_of
 from driftchain.streams.event import Event
+
+DRIFTCHAIN = Path(sys.executable).with_name("driftchain")
 
 
 def seconds(work, repeats=3):
@@ -45,9 +50,37 @@ def commands(folder, scratch):
         "`demo --seconds 0`": ["demo", "--seconds", "0"],
     }
     for name, arguments in runs.items():
-        command = [Path(sys.executable).with_name("driftchain"), *arguments]
+        command = [DRIFTCHAIN, *arguments]
         run = partial(subprocess.run, command, cwd=scratch, check=True, capture_output=True)
         print_row(name, f"{seconds(run):.2f} s")
+
+
+def first_run(scratch):
+    """What an empty cache adds to a run that uses all of the engine."""
+    command = [DRIFTCHAIN, "demo", "--seconds", "0"]
+    cache = {"NUMBA_CACHE_DIR": str(scratch / "cache")}
+    run = partial(subprocess.run, command, cwd=scratch, check=True, capture_output=True, env=os.environ | cache)
+    print_row("compiling, on the first run", f"{seconds(run, repeats=1) - seconds(run, repeats=1):.0f} s")
+
+
+def whole_backtest(folder):
+    """A process that starts, reads the file and scores it, against a peer that has its rows ready in memory."""
+    data = DataSet.load(folder, name := "weather_aus_full", settings_of="weather_aus")
+    task, ours, theirs = peers.Task(data, data.records()), [], []
+    command = [
+        DRIFTCHAIN,
+        "backtest",
+        folder / f"{name}.csv.gz",
+        "--step",
+        data.step,
+        "--label-delay",
+        data.label_delay,
+    ]
+    for _ in range(3):  # in turns, since a machine's speed wanders
+        ours.append(seconds(partial(subprocess.run, command, check=True, capture_output=True), repeats=1))
+        theirs.append(timed(peers.river_forest(task)[0])[1])
+    print_row(f"`backtest`, {name}", f"{min(ours):.2f} s")
+    print_row("River's forest on those rows, from memory", f"{min(theirs):.2f} s, or {min(theirs) / min(ours):.1f}×")
 
 
 def river_loop(folder):
@@ -63,9 +96,12 @@ def river_loop(folder):
             model.predict_proba_one(event.features)
             model.learn_one(event.features, event.label == 1)
 
-    for name, model in models.items():
-        rate = len(events) / seconds(partial(one_at_a_time, model), repeats=1)
-        print_row(f"{name}, one noaa_weather event at a time", f"{rate:,.0f} a second")
+    times = {name: [] for name in models}
+    for _ in range(3):
+        for name, model in models.items():
+            times[name].append(seconds(partial(one_at_a_time, model.clone()), repeats=1))
+    for name, taken in times.items():
+        print_row(f"{name}, one noaa_weather event at a time", f"{len(events) / min(taken):,.0f} a second")
 
 
 def scrape(streams):
@@ -85,9 +121,11 @@ def main():
     print_row("call", "takes", head=True)
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         commands(folder, Path(scratch))
+        first_run(Path(scratch))
         scrape(10)
         scrape(10_000)
         river_loop(folder)
+        whole_backtest(folder)
 
 
 if __name__ == "__main__":
