@@ -53,7 +53,9 @@ def _version(function: Callable[..., Any]) -> int:
         for value in function.__globals__.values()
         if id(value) in _versions or isinstance(value, int | float)
     ]
-    return zlib.crc32(f"{inspect.getsource(sys.modules[function.__module__])}{built_in}".encode())
+    # This file counts too, since it holds the compiler's options.
+    sources = [inspect.getsource(sys.modules[name]) for name in (function.__module__, __name__)]
+    return zlib.crc32(f"{''.join(sources)}{built_in}".encode())
 
 
 class _CollectorPause(event.Listener):  # type: ignore[misc]

@@ -111,8 +111,10 @@ def _gaussian(products: Floats, row_halves: Floats, column_halves: Floats) -> No
 
 @compiled
 def _power(products: Floats, degree: int) -> None:
+    base = np.empty(products.shape[1])
     for row in products:
-        base = row.copy()
+        for j in range(len(row)):
+            base[j] = row[j]
         for _ in range(degree - 1):
             for j in range(len(row)):
                 row[j] *= base[j]

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 from scipy.linalg import blas, lapack
 
 from driftchain.models.arrays import Floats, Mask, Reals
@@ -122,20 +123,19 @@ class GramSolver:
 
     def __call__(self, core: Mask) -> tuple[Floats, Floats]:
         duals = np.zeros(len(core))
-        self.factor = cholesky(_core_block(self._gram, core, 1 / self._penalty))
+        rows = np.flatnonzero(core).astype(np.uint64)
+        _core_block(self._gram, rows, 1 / self._penalty, block := np.zeros((len(rows), len(rows))))
+        self.factor = cholesky(block)
         if len(self.factor):
             duals[core] = lapack.dpotrs(self.factor, self._targets[core], lower=True)[0]
         return duals, self._prior_margins + self._gram @ duals
 
 
 @compiled
-def _core_block(gram: Floats, core: Mask, ridge: float) -> Floats:
-    """The upper triangle of K_SS + ridge I."""
-    rows = np.flatnonzero(core).astype(np.uint64)
-    block = np.zeros((len(rows), len(rows)))
+def _core_block(gram: Floats, rows: npt.NDArray[np.uint64], ridge: float, block: Floats) -> None:
+    """Write the upper triangle of K_SS + ridge I."""
     for i in range(len(rows)):
         source, target = gram[rows[i]], block[i]
         for j in range(np.uint64(i), np.uint64(len(rows))):
             target[j] = source[rows[j]]
         target[i] += ridge
-    return block
