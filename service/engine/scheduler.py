@@ -14,8 +14,10 @@ CLOSE_STEP: Final = 0
 REBUILD: Final = 1
 ADD_CLASS: Final = 2
 
-# While the model is young, its feature map is refitted at these counts of labels.
-REBUILD_AT = 4 ** np.arange(8)
+# Up to this many labels, the feature map is refitted whenever they have doubled. Two classes lose little by waiting
+# until they have doubled twice; with many, that can add a tenth to the log loss.
+YOUNG_LABELS = 16_384
+_POWERS_OF_FOUR = 0x5555
 
 _MOST_CUTS_PER_ITEM = 3
 _OPEN, _LEARNED, _CLASSES = range(3)
@@ -55,7 +57,7 @@ class Scheduler:
         """Each cut's position, its action, and the item that called for it. The labels are those of `Lessons`."""
         cuts = np.empty((3, _MOST_CUTS_PER_ITEM * len(labels)), np.int64)
         made, self._opened_at = _plan(
-            labels, clocks, self._counts, self._opened_at, self._seconds, self._least, self._most, REBUILD_AT, cuts
+            labels, clocks, self._counts, self._opened_at, self._seconds, self._least, self._most, cuts
         )
         return list(zip(*cuts[:, :made].tolist(), strict=True)) if made else []
 
@@ -75,7 +77,6 @@ def _plan(
     seconds: float,
     least: int,
     most: int,
-    rebuild_at: Ints,
     cuts: Ints,
 ) -> tuple[int, float]:
     made = 0
@@ -95,7 +96,8 @@ def _plan(
         counts[_LEARNED] += 1
         if counts[_OPEN] >= most:
             made, counts[_OPEN], opened_at = _cut(cuts, made, item + 1, CLOSE_STEP, item), 0, now
-        for at in range(len(rebuild_at) if counts[_LEARNED] <= rebuild_at[-1] else 0):
-            if counts[_LEARNED] == rebuild_at[at]:
-                made = _cut(cuts, made, item + 1, REBUILD, item)
+        learned = counts[_LEARNED]
+        has_doubled = learned <= YOUNG_LABELS and not learned & (learned - 1)
+        if has_doubled and (counts[_CLASSES] > 2 or learned & _POWERS_OF_FOUR):
+            made = _cut(cuts, made, item + 1, REBUILD, item)
     return made, opened_at

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.members import (
     FastChain,
     Neighbours,
@@ -48,6 +49,13 @@ def test_tiles_remember_hundreds_of_categories():
     assert (
         accuracy(Bench(Tiles, cells, streams, random.integers(2, size=200)[merchants]).rebuild(PAST).learn(PAST)) > 0.9
     )
+
+
+def test_tiles_hold_nothing_against_a_class_that_came_before_they_had_sources():
+    bench = Bench(Tiles, *sample(len(EVENTS), classes=3))
+    bench.member.change_classes(ClassChange(2, np.array([0, 1, -1]), history=2))
+    bench.classes = 3
+    assert bench.rebuild(PAST).predict(NEXT).min() >= -np.log(3)
 
 
 def test_trees_find_sharp_thresholds_that_act_together():

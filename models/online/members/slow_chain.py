@@ -20,8 +20,8 @@ RELATEDNESS = 2000.0
 NOISE_PER_LABEL = 1e-7
 # Adding the noise costs as much as a small link does. So it is saved up over this many labels.
 LABELS_PER_DRIFT = 1024
-# On y f. Solving more exactly takes more rounds and predicts no better.
-TOLERANCE = 0.5
+# On y f. Solving more exactly takes more rounds and predicts no better. One class against many has finer margins.
+TOLERANCE, TOLERANCE_OF_MANY = 0.5, 0.2
 RERUN_LINK_ROWS = 2048
 LARGEST_MARGIN = 0.96  # that is turned into log odds
 SLOW_MARGIN = Input("slow margin", 0.5)
@@ -80,13 +80,14 @@ class SlowChain(Member):
         # A link with one sub-dataset has no use for an offset: it differs from the last link by the noise already.
         relatedness = RELATEDNESS if len(bounds) > 2 else math.inf
         links, core_set_size = list(self._links), 0
+        tolerance = TOLERANCE if len(links) == 1 else TOLERANCE_OF_MANY
         self._undrifted += len(labels)
         noise = NOISE_PER_LABEL * self._undrifted if self._undrifted >= LABELS_PER_DRIFT else 0.0
         self._undrifted *= not noise
         for output in range(first_output, len(links)):
             prior = drifted(links[output], noise) if noise else links[output]
             step = Step(features, sign_for(labels, output, len(links)), bounds)
-            links[output], size, converged = solve_link(prior, step, self._penalty * worth, relatedness, TOLERANCE)
+            links[output], size, converged = solve_link(prior, step, self._penalty * worth, relatedness, tolerance)
             core_set_size = max(core_set_size, size)
             self.unconverged += not converged
         self._take_links(links)

@@ -82,6 +82,9 @@ class Tiles(Member):
         self._sources = np.array(ranked[: max(SINGLE_COLUMNS, len(named) + half)], np.int64).reshape(-1, 2)
         paired = min(len(self._sources), PAIRED_COLUMNS)
         counts = np.array([len(self._sources), paired * (paired - 1) // 2])
+        # A new class's log odds were spread over the places that a row had. Far more places would multiply them.
+        if counts.sum() > 2 * len(self._priors):
+            self._table = np.zeros_like(self._table)
         self._priors = np.repeat([SINGLES_VARIANCE, PAIRS_VARIANCE] / counts.clip(1), counts).astype(np.float32)
 
     def make_room(self, streams: int) -> None:
