@@ -67,6 +67,8 @@ def whole_backtest(folder):
     """A process that starts, reads the file and scores it, against a peer that has its rows ready in memory."""
     data = DataSet.load(folder, name := "weather_aus_full", settings_of="weather_aus")
     task, ours, theirs = peers.Task(data, data.records()), [], []
+    # A new tree of River's fails on a row with under five features, so the forest is spared those few.
+    task.order = [item for item in task.order if len(task.rows[item[0]]) >= 5]
     command = [
         DRIFTCHAIN,
         "backtest",

@@ -38,6 +38,7 @@ app = Application(
     consumer_group=group,
     auto_offset_reset="earliest",
     processing_guarantee="exactly-once",
+    commit_interval=2.0,  # with the default of 5 s, a fast run has too few commits to be timed
     state_dir=state_folder,
     loglevel="WARNING",
 )
