@@ -23,7 +23,8 @@ def answer(event):
     if learner != "nominal-forest":
         cells = dict((f"{name}={cell}", 1.0) if type(cell) is str else (name, cell) for name, cell in cells.items())
     probabilities = model.predict_proba_one(cells)
-    model.learn_one(cells, str(event["label"]) == "1")
+    if len(cells) >= 5:  # a new tree of River's fails on fewer
+        model.learn_one(cells, str(event["label"]) == "1")
     return {
         "id": event["id"],
         "stream": event["stream"],
