@@ -200,7 +200,8 @@ def measure(bench: Bench, parts: Sequence[str]) -> Iterator[tuple[str, Any]]:
         yield "our engine with no I/O, events/s", round(engine)
         yield f"{PER_RECORD} events a record / engine (target 0.7)", round(arrays / engine, 2)
     if "latency" in parts:
-        yield "latency at half our rate (target p99 250 ms)", bench.latency(peak / 2)
+        for share in 4, 2:
+            yield f"latency at 1/{share} of our rate (target p99 250 ms)", bench.latency(peak / share)
     if "idle" in parts:
         yield "idle, % of a core (target 2)", round(100 * bench.idle_share(), 2)
     if "replicas" in parts:
