@@ -116,6 +116,8 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=10_000_000)
     parser.add_argument("--streams", type=int, nargs="+", default=[1000, 10_000])
     options = parser.parse_args()
+    if options.events < 3 * CHUNK:
+        parser.error(f"a soak compares its thirds, so it needs {3 * CHUNK:,} events")
     with local_broker() as broker:
         if options.what == "soak":
             sys.exit(not soak(broker.address, options.events))
