@@ -47,7 +47,7 @@ services:
 
   driftchain:
     <<: *driftchain
-    command: [serve, --topic, fleet, --step, 1h]
+    command: [serve, --topic, fleet, --step, 1h, --flag-rate, "0.1"]
     environment:
       DRIFTCHAIN_BOOTSTRAP_SERVERS: kafka:19092
     stop_grace_period: 30s

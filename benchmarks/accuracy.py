@@ -14,12 +14,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks import peers
+from benchmarks.protocol import AllRows
 from benchmarks.suite import DataSet, best_peers, print_row, set_names
 from driftchain.models.arrays import grown
 from driftchain.models.online.blend import Blend
 from driftchain.models.online.members import MEMBERS, SlowChain, Twins
 from driftchain.models.online.rota import Rota
-from driftchain.service.monitoring.scoring import Scorecard
+from driftchain.service.engine.served import ServedRows
 
 
 def beside_peers(folder, names):
@@ -34,7 +35,11 @@ def beside_peers(folder, names):
             *(name, f"{100 * card.accuracy:.2f}", f"{accuracy:.2f} {most_accurate}", f"{card.log_loss:.4f}"),
             *(f"{loss:.4f} {least_loss}", f"{gains[-1]:.1%}", f"{card.calibration_error:.3f}"),
         )
-    print(f"\nLog loss is lower on {np.sum(np.array(gains) > 0)} of {len(names)}, by {np.mean(gains):.1%} on average.")
+    # Elec2's label follows from its last 48 prices, so remembering them all but solves it.
+    mean = np.mean([gain for name, gain in zip(names, gains, strict=True) if name != "elec2"])
+    print(
+        f"\nLog loss is lower on {np.sum(np.array(gains) > 0)} of {len(names)}, by {mean:.1%} on average without elec2."
+    )
     print(f"Accuracy is higher on {np.sum(np.array(leads) > 0)}; its worst lead is {min(leads):.2f} points.")
 
 
@@ -44,13 +49,15 @@ def with_members_left_out(data, variants):
     The labels of a late class that come before the ensemble models it are not scored.
     """
     inputs = [each for kind in MEMBERS for each in kind.inputs]
-    blends, cards = [Blend(inputs) for _ in variants], [Scorecard() for _ in variants]
+    blends, cards = [Blend(inputs) for _ in variants], [AllRows() for _ in variants]
     masks = [~np.isin(blends[0].names, [each.name for kind in kinds for each in kind.inputs]) for kinds in variants]
-    blend_run, blend_change = Blend.run, Blend.change_classes
+    blend_run = Blend.run
     answers = [np.zeros((0, 0)) for _ in variants]
 
     def run_all(own, served, rows, labels, *rest):
         blend_run(own, served, rows, labels, *rest)
+        if not isinstance(served, ServedRows):  # probes for importance
+            return
         used, places = np.unique(rows, return_inverse=True)
         for index, (blend, mask) in enumerate(zip(blends, masks, strict=True)):
             answers[index] = grown(answers[index], *served.probabilities.shape)
@@ -62,18 +69,19 @@ def with_members_left_out(data, variants):
             answers[index][used] = part.probabilities
             cards[index].add(part.probabilities[places[labels >= 0]], labels[labels >= 0])
 
-    def change_all(own, *change):
-        for blend in own, *blends:
-            blend_change(blend, *change)
+    def for_all(method):
+        return lambda own, *given: [method(blend, *given) for blend in (own, *blends)]
 
-    with patch.multiple(Blend, run=run_all, change_classes=change_all), patch.object(Rota, "review"):
+    shared = {name: for_all(getattr(Blend, name)) for name in ("change_classes", "lean", "limit_noise")}
+
+    with patch.multiple(Blend, run=run_all, **shared), patch.object(Rota, "review"):
         data.score(data.records())
     return [card.log_loss for card in cards]
 
 
 def one_model_per_stream(data):
     """A class that a stream's own model has not met gets no probability, as it would in use."""
-    card = Scorecard()
+    card = AllRows()
     for events in data.by_stream().values():
         data.score(data.records(events), card)
     return card
@@ -114,7 +122,7 @@ def decay(folder, _):
     years = np.array([datetime.fromtimestamp(time, UTC).year for time in task.times])
     print_row("year", "rows", "driftchain", "River's logistic regression", head=True)
     for year in np.unique(years):
-        cards = Scorecard(), Scorecard()
+        cards = AllRows(), AllRows()
         for card, probabilities in zip(cards, (ours, theirs), strict=True):
             card.add(probabilities[years == year], task.labels[years == year])
         print_row(year, cards[0].labels, *(f"{card.log_loss:.4f}" for card in cards))

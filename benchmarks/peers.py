@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from driftchain.service.monitoring.scoring import Scorecard
+from benchmarks.protocol import AllRows
 from driftchain.streams.event import LABEL
 
 
@@ -44,7 +44,7 @@ class Task:
         return cells, [codes.get(name) for name in names]
 
     def score(self, probabilities):
-        card = Scorecard()
+        card = AllRows()
         card.add(probabilities, self.labels)
         return card
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from benchmarks.protocol import AllRows
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.monitoring.scoring import Scorecard
 from driftchain.service.replay.batches import replay
 from driftchain.service.replay.label_delay import delay_labels
 from driftchain.streams.batch import Batch, batch_of, concatenated
@@ -60,7 +60,7 @@ def in_parts(records):
 
 
 def scorecard(outputs, card=None):
-    card = card or Scorecard()
+    card = card or AllRows()
     for output in outputs:
         for scored in output.scored:
             card.add(scored.probabilities, scored.labels)

@@ -12,28 +12,35 @@ START = datetime(2026, 3, 1, tzinfo=UTC)
 Files = dict[str, list[str]]
 
 
-def payments(rng: random.Random, days: int = 40, a_day: int = 2000) -> Files:
-    """A folder for each day. One payment in a hundred is fraud, and its chargeback comes one to five days later."""
+def payments(rng: random.Random, days: int = 40, a_day: int = 2500) -> Files:
+    """A folder for each day. One payment in a hundred is fraud, and its chargeback comes one to five days later.
+
+    A thief spends far more than the card's owner does, or pays at a terminal that has been tampered with. Hardly any
+    payment looks wrong by itself, which is all that the `old_score` goes by.
+    """
     files: Files = defaultdict(list)
+    habits = [rng.gauss(3.5, 0.9) for _ in range(1200)]
+    tampered_on = dict(zip(rng.sample(range(800), days), range(-20, days, 2), strict=False))
     for number in range(days * a_day):
-        day, is_fraud = number // a_day, rng.random() < 0.01
+        day, card, terminal = number // a_day, rng.randrange(len(habits)), rng.randrange(800)
+        is_stolen = rng.random() < 0.004
+        is_fraud = is_stolen or (0 < day - tampered_on.get(terminal, days) <= 20 and rng.random() < 0.5)
+        amount = round(rng.lognormvariate(habits[card] + 1.6 * is_stolen, 0.3), 2)
         payment = {
             "id": f"p{number}",
             "created": (START + timedelta(days=number / a_day)).isoformat(timespec="seconds"),
-            "amount": round(rng.lognormvariate(4.3 if is_fraud else 3.4, 0.8), 2),
-            "mcc": rng.choices([5411, 5732, 5812, 7995], [1, 4, 1, 4] if is_fraud else [5, 1, 3, 1])[0],
+            "amount": amount,
+            "terminal": 70_000 + terminal,
         }
-        customer = {
-            "email": f"customer{rng.randrange(10**6)}@example.com",
-            "account_days": round(rng.expovariate(1 / (150 if is_fraud else 500))),
-            "abroad": rng.random() < (0.4 if is_fraud else 0.1),
-        }
-        record = {"shop": f"shop-{rng.randrange(5)}", "payment": payment, "customer": customer}
+        customer = {"card": f"card-{card}", "email": f"customer{card}@example.com"}
+        old_score = round(amount / (amount + 5000), 4)
+        record = {"shop": f"shop-{terminal % 5}", "payment": payment, "customer": customer, "old_score": old_score}
         files[f"payments/{day:02}/payments.jsonl"].append(json.dumps(record))
         if is_fraud:
-            chargeback = {"payment_id": payment["id"], "reason": "card not present"}
-            files[f"payments/{min(day + rng.randint(1, 5), days - 1):02}/chargebacks.jsonl"].append(
-                json.dumps(chargeback)
+            reason = "stolen card" if is_stolen else "tampered terminal"
+            arrival = min(day + rng.randint(1, 5), days - 1)
+            files[f"payments/{arrival:02}/chargebacks.jsonl"].append(
+                json.dumps({"payment_id": payment["id"], "reason": reason})
             )
     for day in range(days):
         files.setdefault(f"payments/{day:02}/chargebacks.jsonl", [])

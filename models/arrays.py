@@ -1,6 +1,7 @@
 """Array types, and growing the arrays that hold state."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -41,6 +42,12 @@ def room_for(count: int) -> int:
     """A capacity for `count` rows that changes rarely as the count grows."""
     step = 1 << max(count.bit_length() - 2, 0)
     return -(-count // step) * step
+
+
+@lru_cache(maxsize=1)
+def predictions_of(count: int) -> tuple[Ints, Ints, Mask]:
+    """Items that answer so many rows: the rows, their labels, and a mask of none. Shared, so never to be written to."""
+    return np.arange(count), np.full(count, -1), np.zeros(count, bool)
 
 
 def writable(saved: Any) -> Any:

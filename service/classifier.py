@@ -61,7 +61,7 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         self.step, self.features, self.max_classes = step, features, max_classes
         if not isinstance(step, int | np.integer):
             raise ValueError(f"step must be a number of labels, not {step!r}")
-        self._model = Model(self._config(), Counter())
+        self._model = Model(self._config(), Counter(), weighs_causes=False)
         self._classes: dict[Any, int] = {}  # the model gets numbers, as it would take 1 and "1" for one class
         self._waiting: dict[Key, Served] = {}  # the predictions whose labels have not come, oldest first
 
@@ -121,7 +121,7 @@ class DriftChainClassifier(base.MiniBatchClassifier):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state := migrated_classifier(state))
-        self._model = Model(self._config(), Counter(), state["_model"])
+        self._model = Model(self._config(), Counter(), state["_model"], weighs_causes=False)
         for served in self._waiting.values():
             served.stamps[:], served.complete_at = 0, -1  # these counts were the other model's
 
@@ -131,7 +131,7 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         return EngineConfig.model_validate(settings)
 
     def _predict(self, rows: Sequence[Row], streams: Coded[str]) -> Floats:
-        served, waiting = self._model.predict(cells_of(rows), streams), self._waiting
+        served, waiting = self._model.predict(cells_of(rows), streams)[0], self._waiting
         for at, code in enumerate(streams.codes.tolist()):
             waiting[_key(streams.values[code], rows[at])] = served.alone(at)
         if len(waiting) > MAX_WAITING:

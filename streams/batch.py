@@ -99,12 +99,17 @@ class Cells(msgspec.Struct, gc=False):
 
     def packed(self) -> "Cells":
         """With only these rows' cells, names and texts, and the cells in the rows' order."""
+        own = self.with_own_texts()
+        names = Coded(own.fields.astype(np.int64), self.names).pruned()
+        return replace(own, fields=names.codes.astype(np.int32), names=names.values)
+
+    def with_own_texts(self) -> "Cells":
+        """With only these rows' cells and texts. It takes no longer for being cut from a large batch."""
         places, ends = self.places(), (lengths := self.ends - self.starts).cumsum()
-        fields, values, is_text = self.fields[places], self.values[places], self.is_text[places]
-        names = Coded(fields.astype(np.int64), self.names).pruned()
-        texts = Coded(values[is_text].astype(np.int64), self.texts).pruned()
-        values[is_text] = texts.codes
-        return Cells(ends - lengths, ends, names.codes.astype(np.int32), values, is_text, names.values, texts.values)
+        values, is_text = self.values[places], self.is_text[places]
+        used, values[is_text] = np.unique(values[is_text].astype(np.int64), return_inverse=True)
+        texts = list(map(self.texts.__getitem__, used.tolist()))
+        return Cells(ends - lengths, ends, self.fields[places], values, is_text, self.names, texts)
 
     def trimmed(self) -> "Cells":
         """Packed, if it carries many cells of other rows."""

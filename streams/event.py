@@ -39,6 +39,13 @@ class Refusal(msgspec.Struct):
     reason: str  # in the user's terms
 
 
+class Reason(msgspec.Struct, gc=False):
+    """How far a feature moved an answer, in log odds, from what it would be were that feature typical."""
+
+    feature: str
+    effect: float
+
+
 @dataclass(frozen=True)
 class Predictions:
     """The answers to a batch of events, one row each, in input order."""
@@ -47,3 +54,5 @@ class Predictions:
     probabilities: NDArray[np.float64]  # rows by classes; 0 for a class that was unknown or had retired
     steps: NDArray[np.int64]
     classes: list[Label]  # in order of arrival, each in its first spelling
+    flagged: NDArray[np.bool_] | None = None  # None unless the model is set to give them, as with the reasons
+    reasons: list[list[Reason]] | None = None

@@ -11,8 +11,8 @@ from msgspec import UNSET, Meta, UnsetType
 
 from driftchain.streams.batch import Batch, Coded
 from driftchain.streams.decode.times import write_time
-from driftchain.streams.decode.topics import KEY, ROLES, TopicConfig, is_key
-from driftchain.streams.event import LABEL, Event, Label, Predictions, Refusal
+from driftchain.streams.decode.topics import COMPARED, KEY, ROLES, TopicConfig, is_key
+from driftchain.streams.event import LABEL, Event, Label, Predictions, Reason, Refusal
 
 MAX_REJECT_BYTES: Final = 64 * 1024
 _encode = msgspec.json.Encoder().encode
@@ -27,6 +27,8 @@ class Prediction(msgspec.Struct, gc=False):
     prediction: Annotated[Label | None, Meta(description="The most probable class; null before any label.")]
     probabilities: Annotated[dict[str, Annotated[float, Meta(ge=0, le=1)]], Meta(description="By class.")]
     step: Annotated[int, Meta(ge=0, description="The step whose chain served the event.")]
+    flagged: Annotated[bool, Meta(description="Under threshold or flag_rate.")] | UnsetType = UNSET
+    reasons: Annotated[list[Reason], Meta(description="Under reasons; the strongest first.")] | UnsetType = UNSET
 
 
 class Reject(msgspec.Struct, omit_defaults=True):
@@ -69,7 +71,13 @@ def prediction_messages(batch: Batch, predictions: Predictions) -> list[bytes]:
         columns += (_encode(column)[1:-1].split(b",") for column in numbers)
         names = [class_name(label).replace("%", "%%") for label in compress(predictions.classes, known)]
         gap: Any = msgspec.Raw(b"%b")
-        template = _encode(Prediction(gap, gap, gap, gap, dict.fromkeys(names, gap), gap))
+        extras = {}
+        if predictions.flagged is not None:
+            extras["flagged"] = _encode(predictions.flagged[rows].tolist())[1:-1].split(b",")
+        if predictions.reasons is not None:
+            extras["reasons"] = list(map(_encode, predictions.reasons[rows]))
+        columns += extras.values()
+        template = _encode(Prediction(gap, gap, gap, gap, dict.fromkeys(names, gap), gap, **dict.fromkeys(extras, gap)))
         messages += map(template.__mod__, zip(*columns, strict=True))
     return messages
 
@@ -107,5 +115,8 @@ def event_record(event: Event, topic: TopicConfig) -> tuple[bytes, bytes]:
         elif path:
             record[path] = value
     if event.kind != LABEL:
-        record.update({holder: event.features} if (holder := topic.path("features")) else event.features)
+        features = dict(event.features)
+        if topic.compare and COMPARED in features:
+            record[topic.compare] = features.pop(COMPARED)
+        record.update({holder: features} if (holder := topic.path("features")) else features)
     return (_encode(key) if key and KEY not in key else str(key.get(KEY, event.stream)).encode()), _encode(record)

@@ -39,7 +39,7 @@ spec:
             - {name: NUMBA_CACHE_DIR, value: /cache}
           resources: &resources
             requests: {cpu: "1", memory: 1Gi}
-            limits: {cpu: "2", memory: 3Gi}
+            limits: {cpu: "2", memory: 4Gi}
           securityContext: &confined
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -12,7 +12,7 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Real, Singles
 from driftchain.models.compiled import compiled, jitable
-from driftchain.models.features.scaling import Scaling, squash
+from driftchain.models.features.scaling import NO_TRAITS, Scaling, squash
 
 FLAG_WEIGHT = 0.15
 CATEGORY_DISTANCE = 0.5
@@ -70,10 +70,15 @@ def blank_features(expansion: Expansion, rows: int) -> Features:
 
 
 def describe(
-    scaling: Scaling, expansion: Expansion, cells: Floats, rows: Ints, out: Features | None = None
+    scaling: Scaling,
+    expansion: Expansion,
+    cells: Floats,
+    rows: Ints,
+    out: Features | None = None,
+    traits: Singles = NO_TRAITS,
 ) -> Features:
     scores, compact, wide = out = out or blank_features(expansion, len(rows))
-    scaling.scores(cells, rows, scores)
+    scaling.scores(cells, rows, scores, traits)
     _expand(cells, rows, scores, compact, wide, np.empty((4, wide.shape[1]), np.float32), *expansion)
     return out
 

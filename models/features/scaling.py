@@ -21,6 +21,9 @@ _MANTISSA_BITS = 52
 _BITS_OF_ROOT_HALF = int(np.float64(0.5**0.5).view(np.int64))
 # The score of a value that tells something just by being there.
 PRESENCE = 2.0
+# A column of this number or above is one of the event's traits. No cell has so high a number.
+FIRST_TRAIT = 1 << 13
+NO_TRAITS = np.zeros((0, 0), np.float32)
 
 
 class Scaling(NamedTuple):
@@ -32,10 +35,16 @@ class Scaling(NamedTuple):
     gains: Floats
     magnitudes: Floats  # of a typical value that is not 0
 
-    def scores(self, cells: Floats, rows: Ints, out: Singles | None = None) -> Singles:
+    @property
+    def traits(self) -> Ints:
+        return self.columns[self.columns >= FIRST_TRAIT] - FIRST_TRAIT
+
+    def scores(self, cells: Floats, rows: Ints, out: Singles | None = None, traits: Singles = NO_TRAITS) -> Singles:
         """NaN where missing."""
         out = np.empty((len(rows), len(self.columns)), np.float32) if out is None else out
-        _scores(cells, rows, self.columns, self.units, self.centres, self.gains, out, np.empty(len(self.columns)))
+        _scores(
+            cells, traits, rows, self.columns, self.units, self.centres, self.gains, out, np.empty(len(self.columns))
+        )
         return out
 
 
@@ -101,7 +110,7 @@ def squash(score: Real) -> Real:
 
 
 @jitable
-def _asinh(size: float) -> Real:
+def asinh(size: float) -> Real:
     """Of a number that is not negative, to nine places. Unlike the C library's logarithm, this vectorizes."""
     bits = np.float64(size + math.sqrt(size * size + 1)).view(np.int64)
     twos = (bits - _BITS_OF_ROOT_HALF) >> _MANTISSA_BITS
@@ -115,6 +124,7 @@ def _asinh(size: float) -> Real:
 @compiled
 def _scores(
     cells: Floats,
+    traits: Singles,
     rows: Ints,
     columns: Ints,
     units: Floats,
@@ -123,11 +133,16 @@ def _scores(
     scores: Singles,
     values: Floats,
 ) -> None:
+    own = 0
+    for j in range(len(columns)):
+        own += columns[j] < FIRST_TRAIT
     for i in range(len(rows)):
-        for j in range(len(columns)):
+        for j in range(own):
             values[j] = cells[rows[i], np.uint64(columns[j])]
+        for j in range(own, len(columns)):
+            values[j] = traits[rows[i], np.uint64(columns[j] - FIRST_TRAIT)]
         for j in range(len(columns)):
             value, size = values[j], abs(values[j]) / units[j]
-            bent = math.copysign(_asinh(size if size < _HUGE else _HUGE), value)
+            bent = math.copysign(asinh(size if size < _HUGE else _HUGE), value)
             score = ((bent if (units[j] > 0) & (value == value) else value) - centres[j]) * gains[j]
             scores[i, j] = LIMIT if score > LIMIT else -LIMIT if score < -LIMIT else score

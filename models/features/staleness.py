@@ -9,7 +9,7 @@ from driftchain.models.compiled import compiled
 from driftchain.models.features.feature_map import FeatureMap, find_category
 from driftchain.models.features.map_fitting import varying_columns
 from driftchain.models.features.rare_columns import RARE_SHARE
-from driftchain.models.features.scaling import LIMIT
+from driftchain.models.features.scaling import FIRST_TRAIT, LIMIT
 
 # Even a map that seems to fit is renewed after this many labels, for the changes that no test here sees.
 LONGEST_USE = 65_536
@@ -55,14 +55,14 @@ class Staleness:
         if (age := self._labels - self._rebuilt_at) < self._pause:
             return False
 
-        has_moved = np.zeros(len(scaling.columns), bool)
-        if any_moved := _changed_unit(cells, scores, scaling.columns, scaling.magnitudes, has_moved):
-            moved = scaling.columns[has_moved]
+        has_moved = np.zeros(len(numbers := scaling.columns[: scaling.columns.searchsorted(FIRST_TRAIT)]), bool)
+        if any_moved := _changed_unit(cells, scores, numbers, scaling.magnitudes, has_moved):
+            moved = numbers[has_moved]
             self._valid_from = grown(self._valid_from, moved.max() + 1)
             self._valid_from[moved] = start
-        share = _known_share(cells, expansion.text_columns, expansion.categories)
+        share = _known_share(cells, texts := expansion.text_columns, expansion.categories)
         has_new_categories = share < self._category_share - CATEGORY_LOSS
-        if not (any_moved or units_moved or has_new_categories or self._has_new_column(feature_map, cells)):
+        if not (any_moved or units_moved or has_new_categories or self._has_new_column(numbers, texts, cells)):
             return age >= LONGEST_USE
         # If the cause comes back at once, as with a counter that leaves every range, wait twice as long next time.
         pause = max(self._pause, len(cells))
@@ -85,8 +85,7 @@ class Staleness:
         self._category_share = _known_share(cells, feature_map.expansion.text_columns, feature_map.expansion.categories)
         self._passes_over_rare = passes_over_rare
 
-    def _has_new_column(self, feature_map: FeatureMap, cells: Floats) -> bool:
-        numbers, texts = feature_map.scaling.columns, feature_map.expansion.text_columns
+    def _has_new_column(self, numbers: Ints, texts: Ints, cells: Floats) -> bool:
         if len(numbers) + len(texts) == cells.shape[1]:
             return False
         unknown = np.ones(cells.shape[1], bool)

@@ -5,6 +5,9 @@
 All classes share θ, so a new class needs no new weights. ε is the share of labels that look random: without it the
 blend is too sure far from the boundary and, to make up for that, too timid near it. The blend learns from the inputs
 as they were served, which were out of sample. A class's `standing` weighs both of its terms.
+
+An input that is a whole answer enters as its distance from the answer that the others give under their priors. So a
+weight of 2 on it replaces theirs, and while it is absent they stand alone.
 """
 
 import math
@@ -21,13 +24,15 @@ from driftchain.models.online.served import Served
 from driftchain.models.online.standing import FULL, NEWCOMER, STANDING, full_standings, note_label
 from driftchain.models.solvers.core_set import solve_positive
 
-LABELS_PER_UPDATE = 8
+LABELS_PER_UPDATE = 16
 HALF_LIFE = 20_000.0
 RIDGE = 20.0
-LONGEST_STEP = 0.2
+LONGEST_STEP = 0.3
 # The last weight is the log odds of ε over this scale, which lets it move faster than θ under the same ridge.
 NOISE_SCALE = 4.0
 PRIOR_NOISE, LEAST_NOISE = -4.0, -12.0  # in log odds
+# With a rare class: the ridge, and the most ε for that class's share.
+RARE_RIDGE, NOISE_PER_RARE = 150.0, 0.03
 # No sound member comes near this, in half log odds.
 LARGEST_INPUT = 1e4
 # Until it has had so many labels, the weights are more the prior's than the data's.
@@ -38,7 +43,8 @@ DISCOUNT = 0.7
 KEEP_OF_ERRORS, KEEP_OF_VARIANCES = 0.95, 0.9997
 PRIOR_VARIANCE, LEAST_VARIANCE = 8.0, 1e-6
 
-BIAS = Input("bias")  # the blend's own, which comes first
+# The blend's own inputs, which come first. The second undoes the thinning of a common class, in whole log odds.
+OWN_INPUTS = (Input("bias"), Input("thinning", 1.0, is_vote=True))
 # The running totals: labels, and the variance of the errors in the long run and one by one.
 _LABELS, _LONG_RUN_VARIANCE, _PLAIN_VARIANCE = range(3)
 _KEEP_PER_UPDATE = 0.5 ** (LABELS_PER_UPDATE / HALF_LIFE)
@@ -56,22 +62,24 @@ class Saved(TypedDict):
     recent_errors: Floats  # by class
     bias: Singles  # by output
     standings: Floats
+    leans: bool
 
 
 class Blend:
     def __init__(self, inputs: Sequence[Input], saved: Saved | None = None) -> None:
-        """An input that the saved state lacks starts with no weight."""
-        self.inputs = [BIAS, *inputs]
+        """An input that the saved state lacks starts with no weight, unless it is 0 until it has something to add."""
+        self.inputs = [*OWN_INPUTS, *inputs]
         self.names = [each.name for each in self.inputs]
-        self._totals = np.zeros(3)
+        self._is_whole = np.array([each.is_whole for each in self.inputs])
+        self._totals, self.leans = np.zeros(3), saved["leans"] if saved else False
         self._bias = saved["bias"] if saved else np.ones(1, np.float32)
         self._standings = saved["standings"] if saved else full_standings(2)
+        self._fit_to_classes()
         self.start_afresh()
-        self._make_scratch()
         if saved:
             shared = [name for name in self.names if name in saved["inputs"]]
             now, then = ([*map(names.index, shared), -1] for names in (self.names, saved["inputs"]))
-            self._weights[:] = 0
+            self._weights[len(OWN_INPUTS) : -1] *= self._is_whole[len(OWN_INPUTS) :]
             self._weights[now], self._gradient[now] = saved["weights"][then], saved["gradient"][then]
             self._hessian[np.ix_(now, now)] = saved["hessian"][np.ix_(then, then)]
             self._exposure[now[:-1]] = saved["exposure"][then[:-1]]
@@ -79,8 +87,10 @@ class Blend:
             self._recent_errors = saved["recent_errors"]
 
     def start_afresh(self) -> None:
-        self._weights = np.array([*(each.prior for each in self.inputs), PRIOR_NOISE / NOISE_SCALE])
-        self._gradient, self._hessian = np.zeros(len(self._weights)), RIDGE * np.eye(len(self._weights))
+        rare_priors = self._priors + [each.rare_prior for each in self.inputs]
+        priors = rare_priors if self.leans else [each.prior for each in self.inputs]
+        self._weights = np.array([*priors, PRIOR_NOISE / NOISE_SCALE])
+        self._gradient, self._hessian = np.zeros(len(self._weights)), self._ridge * np.eye(len(self._weights))
         self._exposure, self._recent_errors = np.zeros(len(self.inputs)), np.zeros(len(self._standings))
         self._totals[[_LONG_RUN_VARIANCE, _PLAIN_VARIANCE]] = PRIOR_VARIANCE
 
@@ -97,11 +107,17 @@ class Blend:
             "recent_errors": self._recent_errors,
             "bias": self._bias,
             "standings": self._standings,
+            "leans": self.leans,
         }
 
     @property
     def labels(self) -> int:
         return int(self._totals[_LABELS])
+
+    @property
+    def is_untaught(self) -> bool:
+        """With late labels, the first that come are all of events that had no answer."""
+        return not self._exposure[0]
 
     @property
     def worth(self) -> float:
@@ -111,13 +127,26 @@ class Blend:
     def is_finite(self) -> bool:
         return math.isfinite(self._weights @ self._hessian @ self._gradient + sum(self._totals.tolist()))
 
-    def run(self, served: Served, rows: Ints, labels: Ints, classes: int, spoiled: Mask) -> None:
+    def run(self, served: Served, rows: Ints, labels: Ints, classes: int, thinning: Singles, spoiled: Mask) -> None:
         """Write each prediction's probabilities, and learn each label. An input that is not finite is left out."""
         _run(
             rows, labels, classes, served.known, served.inputs, served.probabilities, spoiled,
-            self._bias, self._standings, self._weights, self._gradient, self._hessian,
-            self._exposure, self._totals, self._recent_errors, self._scratch,
+            self._bias, thinning, self._priors, self._is_whole, self.leans, self._ridge,
+            self._standings, self._weights, self._gradient, self._hessian,
+            self._exposure, self._totals, self._recent_errors, self._scratch, self._terms,
         )  # fmt: skip
+
+    def limit_noise(self, rare_share: float) -> None:
+        """Half of all random labels would be of the rare class, so there can be few of them."""
+        self._weights[-1] = min(self._weights[-1], math.log(NOISE_PER_RARE * rare_share) / NOISE_SCALE)
+
+    def lean(self, leans: bool) -> None:
+        """A few positives cannot settle many weights. So with a rare class it keeps close to the whole answers."""
+        self.leans = leans
+        if leans:
+            self.start_afresh()
+        else:
+            self._hessian *= RIDGE / RARE_RIDGE
 
     def change_classes(self, change: ClassChange) -> None:
         """Keep the odds between two classes as a third comes, or as the third goes and leaves them a bias.
@@ -129,8 +158,10 @@ class Blend:
         self._standings = np.vstack([self._standings[stays], *[NEWCOMER if is_settled else FULL] * added])
         self._recent_errors = np.pad(self._recent_errors[stays], (0, added))
         self._bias = change.means(self._bias, 0)
-        self._make_scratch()
-        if change.crosses_two and is_settled:
+        self._fit_to_classes()
+        if change.crosses_two and self.leans and not is_settled:
+            self.start_afresh()
+        elif change.crosses_two and is_settled:
             scales = np.array([*(1.0 if each.is_vote else 0.5 if classes > 2 else 2.0 for each in self.inputs), 1.0])
             self._weights, self._gradient = self._weights * scales, self._gradient / scales
             self._hessian = self._hessian / np.outer(scales, scales)
@@ -153,10 +184,17 @@ class Blend:
         covariance = np.linalg.inv(self._hessian)
         self._weights -= covariance[:, columns] @ np.linalg.solve(covariance[columns, columns], self._weights[columns])
         self._hessian[columns] = self._hessian[:, columns] = self._gradient[columns] = self._exposure[columns] = 0
-        self._hessian[columns, columns] = RIDGE * np.eye(len(self._weights[columns]))
+        self._hessian[columns, columns] = self._ridge * np.eye(len(self._weights[columns]))
 
-    def _make_scratch(self) -> None:
-        self._scratch = np.empty((len(self._weights) + 2, max(len(self._weights), len(self._standings))))
+    @property
+    def _ridge(self) -> float:
+        return RARE_RIDGE if self.leans else RIDGE
+
+    def _fit_to_classes(self) -> None:
+        scales = [1.0 if each.is_vote or len(self._standings) == 2 else 0.5 for each in self.inputs]
+        self._priors = np.array([each.prior for each in self.inputs]) * scales * ~self._is_whole
+        self._scratch = np.empty((len(self.inputs) + 3, max(len(self.inputs) + 1, len(self._standings))))
+        self._terms = np.empty((len(self._standings), len(self.inputs)))
 
 
 @jitable
@@ -175,6 +213,11 @@ def _run(
     probabilities: Floats,
     spoiled: Mask,
     bias: Singles,
+    thinning: Singles,
+    priors: Floats,
+    is_whole: Mask,
+    leans: bool,
+    ridge: float,
     standings: Floats,
     weights: Floats,
     gradient: Floats,
@@ -183,6 +226,7 @@ def _run(
     totals: Floats,
     recent_errors: Floats,
     scratch: Floats,
+    terms: Floats,
 ) -> None:
     count = inputs.shape[2]
     shares, mean, slope = scratch[0], scratch[1], scratch[2]
@@ -192,7 +236,7 @@ def _run(
         if label < 0:
             known[row] = classes_now
             for c in range(inputs.shape[1]):
-                inputs[row, c, 0] = bias[c]
+                inputs[row, c, 0], inputs[row, c, 1] = bias[c], thinning[c]
                 for k in range(count):
                     if not abs(inputs[row, c, k]) < LARGEST_INPUT:
                         inputs[row, c, k], spoiled[k] = 0, True
@@ -200,12 +244,20 @@ def _run(
         # The softmax. With two classes the first scores 0 and the second has the one output.
         classes = known[row]
         first = 1 if classes == 2 else 0
+        is_lesson = not leans  # or else only a row that had a whole answer is
+        for c in range(classes - first):
+            others = 0.0
+            for k in range(count):
+                others += priors[k] * inputs[row, c, k]
+            for k in range(count):
+                has_answer = is_whole[k] & (inputs[row, c, k] != 0)
+                terms[c, k], is_lesson = inputs[row, c, k] - has_answer * others / 2, is_lesson | has_answer
         shares[0] = total = 0.0
         top = 0.0 if first else -math.inf
         for c in range(first, classes):
             score = 0.0
             for k in range(count):
-                score += weights[k] * inputs[row, c - first, k]
+                score += weights[k] * terms[c - first, k]
             shares[c], top = score, max(top, score)
         claims = standings[1, STANDING] if classes < 2 else 0.0  # a lone class leaves room for another
         for c in range(classes):
@@ -223,13 +275,13 @@ def _run(
             continue
 
         totals[_LABELS] += 1
-        if label < classes and classes > 1:
+        if label < classes and classes > 1 and is_lesson:
             discount = math.pow(_worth(totals), DISCOUNT)
             for j in range(count):
                 mean[j] = 0
             for c in range(first, classes):
                 for j in range(count):
-                    mean[j] += shares[c] * inputs[row, c - first, j]
+                    mean[j] += shares[c] * terms[c - first, j]
             for c in range(classes):
                 share, claim = shares[c], standings[c, STANDING] / claims
                 probability = shares[c] = (1 - noise) * share + noise * claim
@@ -241,14 +293,14 @@ def _run(
                 if c < first:
                     continue
                 for j in range(count):
-                    slope[j] = (1 - noise) * share * (inputs[row, c - first, j] - mean[j])
+                    slope[j] = (1 - noise) * share * (terms[c - first, j] - mean[j])
                 slope[count] = NOISE_SCALE * noise * (1 - noise) * (claim - share)
                 information = discount / (probability * (1 - probability) if first else probability)
                 surprise = information * ((c == label) - first * probability)
                 for j in range(count + 1):
                     gradient[j] -= surprise * slope[j]
                     scale = information * slope[j]
-                    for k in range(count + 1):
+                    for k in range(count + 1 if scale else 0):
                         hessian[j, k] += scale * slope[k]
             for variance in range(_LONG_RUN_VARIANCE, _PLAIN_VARIANCE + 1):
                 totals[variance] = KEEP_OF_VARIANCES * totals[variance] + LEAST_VARIANCE
@@ -257,27 +309,27 @@ def _run(
                 exposure[j] += loss * (inputs[row, 0, j] != 0)
             note_label(standings, shares, classes, label)
         if totals[_LABELS] % LABELS_PER_UPDATE == 0:
-            _newton_step(weights, gradient, hessian, scratch)
+            _newton_step(weights, gradient, hessian, ridge, scratch)
             for j in range(count):
                 exposure[j] *= _KEEP_PER_UPDATE
             noise = 1 / (1 + math.exp(-NOISE_SCALE * weights[count]))
 
 
 @jitable
-def _newton_step(weights: Floats, gradient: Floats, hessian: Floats, rest: Floats) -> None:
+def _newton_step(weights: Floats, gradient: Floats, hessian: Floats, ridge: float, rest: Floats) -> None:
     """Solves by Gaussian elimination, which at this size is several times faster than a call to LAPACK."""
     size = len(weights)
     for j in range(size):
         for k in range(size):
             rest[j, k] = hessian[j, k]
             hessian[j, k] *= _KEEP_PER_UPDATE
-        hessian[j, j] += (1 - _KEEP_PER_UPDATE) * RIDGE
+        hessian[j, j] += (1 - _KEEP_PER_UPDATE) * ridge
     for j in range(size):
         inverse = 1 / rest[j, j]
         for i in range(j + 1, size):
             ratio = rest[i, j] * inverse
             gradient[i] -= ratio * gradient[j]
-            for k in range(size):
+            for k in range(size if ratio else 0):
                 rest[i, k] -= ratio * rest[j, k]
     length = 1e-300
     for j in range(size - 1, -1, -1):

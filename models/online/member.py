@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from driftchain.models.arrays import Floats, Ints, Singles, State
 from driftchain.models.features.feature_map import FeatureMap, Features
 from driftchain.models.online.class_change import ClassChange
@@ -16,6 +18,9 @@ class Input(NamedTuple):
     prior: float = 0.0  # its weight before any label
     # Of two classes, most inputs give the second +x and the first −x. A vote gives their difference.
     is_vote: bool = False
+    # An answer by itself, or 0 for none. The blend weighs how far it lies from the others' answer under their priors.
+    is_whole: bool = False
+    rare_prior: float = 0.0  # such an input's weight once a class has proved rare
 
 
 class Refit(NamedTuple):
@@ -26,6 +31,11 @@ class Refit(NamedTuple):
     streams: Ints
     labels: Ints
     classes: int
+    cells: Floats  # as they were sent
+    traits: Singles
+    weights: Floats  # how many labels each sample stands for
+    is_rare: bool  # one class is nearly all
+    entity_traits: Ints  # whether the map has them or not
     fitted: Ints  # the samples that the map was fitted to
     worth: float  # of a label, beside an independent one
 
@@ -42,6 +52,8 @@ class Member(ABC):
     inputs: ClassVar[tuple[Input, ...]]
     is_nonlinear: ClassVar[bool] = False  # `features = "linear"` leaves it out
     needs_history: ClassVar[bool] = False  # once reset, it needs a rebuild to be of use again
+    takes_every_label: ClassVar[bool] = False  # even those that thinning leaves out. It gets no features or margins
+    needs_common_classes: ClassVar[bool] = False  # it adds too little to the forest to be asked about a rare one
     # It rests while it saves less than this share of the log loss. The costlier its predictions, the more to ask.
     least_use: ClassVar[float] = 0.0
 
@@ -67,6 +79,26 @@ class Member(ABC):
 
     def rebuild(self, refit: Refit) -> None:  # noqa: B027
         """Go over to new features. This is done to a shallow copy, which is dropped if any member fails."""
+
+    @property
+    def has_whole_answer(self) -> bool:
+        """Whether it now gives an input that `is_whole`."""
+        return False
+
+    @property
+    def columns(self) -> Ints:
+        """Those that it reads for itself, beside the feature map's. They are numbered as in `Scaling`."""
+        return np.zeros(0, np.int64)
+
+    def useless_columns(self) -> Ints:
+        """Those of them that have had a fair trial and do not help."""
+        return self.columns
+
+    def close_step(self) -> None:  # noqa: B027
+        """While it has a whole answer: a chance for work that is done on many labels at once."""
+
+    def retire_columns(self, numbers: Ints) -> None:  # noqa: B027
+        """These columns, numbered as in `Scaling`, will go to other fields. A rebuild follows if the map has one."""
 
     def make_room(self, streams: int) -> None:  # noqa: B027
         """Slots below this number may come from now on."""

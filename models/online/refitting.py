@@ -1,14 +1,17 @@
 """Fits a new feature map to the history, with all that the members need to go over to it."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, Singles
+from driftchain.models.arrays import Floats, Ints, Mask, Singles, grown
 from driftchain.models.features.feature_map import describe
 from driftchain.models.features.map_fitting import NARROW, fit_feature_map
 from driftchain.models.features.rare_columns import useless_rare_columns
+from driftchain.models.features.scaling import FIRST_TRAIT
 from driftchain.models.features.subspace import regression, with_label_directions
+from driftchain.models.features.trait_choice import chosen_traits
 from driftchain.models.online.member import Refit
 from driftchain.models.online.turn import outputs_for, signs_for
 
@@ -30,16 +33,37 @@ def probe_rows(count: int) -> Ints:
     return fitting_rows(count)[-PROBE_ROWS:]
 
 
+class History(NamedTuple):
+    """The newest labelled samples, oldest first."""
+
+    cells: Floats
+    streams: Ints
+    labels: Ints
+    traits: Singles
+    weights: Floats  # how many labels each stands for
+    is_text: Mask  # by column
+    is_rare: bool
+    entity_traits: Ints
+
+
 def refit_on(
-    cells: Floats, streams: Ints, labels: Ints, is_text: Mask, old: Singles, kernel: bool, classes: int, worth: float
+    history: History, cells: Floats, old: Singles, kernel: bool, classes: int, worth: float
 ) -> tuple[Refit, bool]:
-    """`old` holds the old compact features of the probe rows. Also says whether rare columns were found useless."""
+    """`cells` are the history's in their common units, and `old` holds the old compact features of the probe rows.
+
+    Also says whether rare columns were found useless.
+    """
+    sent, streams, labels, traits, weights, is_text, is_rare, entity_traits = history
     rows, outputs = fitting_rows(len(labels)), outputs_for(classes)
     signs = signs_for(labels, outputs)
     useless = useless_rare_columns(cells, signs)
     cells[:, useless] = np.nan
-    feature_map = fit_feature_map(cells[rows], is_text, kernel, outputs)
-    features = describe(feature_map.scaling, feature_map.expansion, cells, np.arange(len(cells)))
+    chosen = chosen_traits(cells, is_text, traits, signs, worth)
+    sample: Floats = np.hstack((cells[rows], traits[np.ix_(rows, chosen)]))
+    feature_map = fit_feature_map(sample, grown(is_text, sample.shape[1]), kernel, outputs)
+    numbers = np.append(np.arange(cells.shape[1]), FIRST_TRAIT + chosen)
+    feature_map.scaling.columns[:] = numbers[feature_map.scaling.columns]
+    features = describe(feature_map.scaling, feature_map.expansion, cells, np.arange(len(cells)), None, traits)
     if (columns := features.scores.shape[1]) > NARROW:
         basis = with_label_directions(feature_map.basis, features.wide[:, : 1 + columns], signs.astype(np.float32))
         feature_map = feature_map._replace(basis=basis)
@@ -49,5 +73,6 @@ def refit_on(
     if not np.isfinite(forward.sum() + backward.sum()):
         raise FloatingPointError("the new features are not finite")
     novelty = ((new - old @ forward[:-1] - forward[-1]).var(axis=0) / (new.var(axis=0) + 1e-9)).clip(0, 1)
-    refit = Refit(feature_map, features, streams, labels, classes, rows, worth, forward, backward, novelty)
+    described = feature_map, features, streams, labels, classes
+    refit = Refit(*described, sent, traits, weights, is_rare, entity_traits, rows, worth, forward, backward, novelty)
     return refit, bool(useless.any())

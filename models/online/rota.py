@@ -11,6 +11,7 @@ PROVEN_LOSS = 4 * TRIAL_LOSS  # after which its past rests are forgotten
 REVIEW_LABELS = 1024
 # In labels. Each rest in a row is twice as long as the last.
 FIRST_REST, LONGEST_REST = 8192, 65_536
+_FOR_EVER = 1 << 62
 
 
 class Saved(TypedDict):
@@ -30,6 +31,10 @@ class Rota:
 
     def is_due(self, blend: Blend) -> bool:
         return blend.labels >= self._reviewed_at + REVIEW_LABELS
+
+    def start_over(self, benched: Iterable[str]) -> None:
+        """All are asked again, but for these, which rest until the next such call."""
+        self.resting_until, self._next_rest = dict.fromkeys(benched, _FOR_EVER), {}
 
     def review(self, blend: Blend, candidates: Iterable[tuple[str, slice, float]]) -> None:
         """`candidates` are the members that may rest: each one's name, its columns in the blend, and its least use."""

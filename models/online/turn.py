@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Real, Singles
+from driftchain.models.arrays import Floats, Ints, Mask, Real, Singles
 from driftchain.models.compiled import jitable
 from driftchain.models.features.feature_map import Features
 
@@ -20,10 +20,12 @@ class Turn(msgspec.Struct, gc=False):
     classes: int
     features: Features
     cells: Floats
+    traits: Singles
     inputs: Singles  # rows by outputs by the blend's inputs; a prediction writes them
+    is_rest: bool = False  # the member is not being asked, so it may leave out what a return to work would undo
 
-    def only_labels(self) -> "Turn":
-        items = (self.labels >= 0).nonzero()[0]
+    def only(self, kept: Mask) -> "Turn":
+        items = kept.nonzero()[0]
         return msgspec.structs.replace(
             self,
             rows=self.rows[items],

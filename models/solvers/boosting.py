@@ -10,66 +10,94 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Ints, Mask, Singles
+from driftchain.models.arrays import Floats, Ints, Mask, Singles
 from driftchain.models.compiled import compiled
 
-COUNT = 24
 DEPTH = 5
 LEAVES = 1 << DEPTH
-RATE = 0.35
 LARGEST_VALUE = 2.0
-SPLIT_ROWS = 2048  # a tree chooses its splits on a share of the rows no larger than this
+# A tree chooses its splits on a share of the rows no larger than this. Weighted rows say less each.
+SPLIT_ROWS, WEIGHTED_SPLIT_ROWS = 2048, 4096
 BINS = 64
-COLUMNS_PER_TREE = 16
+COLUMNS_PER_TREE, PROVEN_COLUMNS = 16, 6
 RIDGE = 2.0
 LEAST_GAIN = 2.0
 _NO_CUT = 1000 * BINS  # beyond every value, so that all rows go left
 _GRADIENT, _CURVATURE = range(2)
+_LOW_HALF = 0xFFFFFFFF
 
 Bins = NDArray[np.uint8]
 
 
 class Boosted(NamedTuple):
     columns: Ints  # trees by nodes
-    thresholds: Singles  # a value at or above it goes right
+    cuts: Ints  # a bin above it goes right
     values: Singles  # trees by leaves by outputs, in log odds
+    curvatures: Singles  # the same: what each value's Newton step was divided by
 
 
-def boost(rows: Singles, usable: Ints, is_positive: Mask) -> Boosted:
-    """`usable` lists the columns to split on, and `is_positive` is rows by outputs."""
-    (count, outputs), random = is_positive.shape, np.random.default_rng(0)
-    tried = random.permuted(np.tile(np.arange(len(usable)), (COUNT, 1)), axis=1)[:, :COLUMNS_PER_TREE]
-    mixes = random.choice(np.array([-1, 1], np.float32), (COUNT, outputs))
-    used, tried = np.unique(tried, return_inverse=True)
-    cells = np.ascontiguousarray(rows.take(usable[used], axis=1).T)
-    lows = cells.min(axis=1)
-    widths = (cells.max(axis=1) - lows + 1e-6) / (BINS - 0.01)
-    bins = ((cells - lows[:, None]) / widths[:, None]).astype(np.uint8)
+def boost(
+    bins: Bins,
+    is_positive: Mask,
+    trees: int,
+    rate: float,
+    weights: Singles | None = None,
+    gains: Floats | None = None,
+    seed: int = 0,
+) -> Boosted:
+    """`bins` is columns by rows, and `is_positive` rows by outputs.
 
+    Each tree tries a few columns at random. Given each one's `gains` so far, it favours the proven and adds its own.
+    """
+    (count, outputs), random = is_positive.shape, np.random.default_rng(seed)
+    shuffled = random.permuted(np.tile(np.arange(len(bins)), (trees, 1)), axis=1)[:, :COLUMNS_PER_TREE]
+    mixes = random.choice(np.array([-1, 1], np.float32), (trees, outputs))
     targets = np.ascontiguousarray(is_positive.T, np.float32)
-    positives = 1 + targets.sum(axis=1)
-    start = positives / (count + 2 - positives)
-    odds, values = np.repeat(start[:, None], count, 1), np.zeros((COUNT, LEAVES, outputs), np.float32)
-    columns, cuts = np.zeros((COUNT, LEAVES), np.int64), np.full((COUNT, LEAVES), _NO_CUT)
+    positives = 1 + (targets.sum(axis=1) if weights is None else targets @ weights)
+    start = positives / ((count if weights is None else weights.sum()) + 2 - positives)
+    if weights is not None:  # or a rare class would have no say beside two common ones
+        spreads = np.sqrt(start / (1 + start) ** 2)
+        mixes *= (spreads.min() / spreads).astype(np.float32)
+    odds, (values, divisors) = np.repeat(start[:, None], count, 1), np.zeros((2, trees, LEAVES, outputs), np.float32)
+    columns, cuts = np.zeros((trees, LEAVES), np.int64), np.full((trees, LEAVES), _NO_CUT)
     # Bins by columns, so that the search for a cut runs across the columns in SIMD.
     histograms = np.empty((LEAVES, BINS, 2, COLUMNS_PER_TREE), np.float32)
-    stride, nodes = -(-count // SPLIT_ROWS), np.empty(count, np.uint8)
-    for tree in range(COUNT):
+    stride, nodes = -(-count // (SPLIT_ROWS if weights is None else WEIGHTED_SPLIT_ROWS)), np.empty(count, np.uint8)
+    for tree in range(trees):
         probabilities = odds / (1 + odds)
         errors, bends = targets - probabilities, probabilities * (1 - probabilities)
+        if weights is not None:
+            errors, bends = errors * weights, bends * weights
         sample = slice(tree % stride, None, stride)
-        gradients, curvatures = mixes[tree] @ errors[:, sample], bends[:, sample].sum(axis=0)
-        chosen = bins[tried[tree], sample]
-        _choose_splits(np.ascontiguousarray(chosen), gradients, curvatures, histograms, columns[tree], cuts[tree])
-        columns[tree] = tried[tree][columns[tree]]
-        _fit_leaves(bins, columns[tree], cuts[tree], errors, bends, nodes, values[tree], odds)
-    thresholds = (lows[columns] + (cuts + 1) * widths[columns]).astype(np.float32)
-    return Boosted(usable[used][columns], thresholds, values + np.log(start) / COUNT)
+        tried = shuffled[tree] if gains is None else _with_proven(shuffled[tree], gains, random)
+        gradients, curvatures, won = (
+            mixes[tree] @ errors[:, sample],
+            mixes[tree] ** 2 @ bends[:, sample],
+            np.zeros(len(tried)),
+        )
+        chosen = np.ascontiguousarray(bins[tried, sample])
+        _choose_splits(chosen, gradients, curvatures, histograms, columns[tree], cuts[tree], won)
+        columns[tree] = tried[columns[tree]]
+        _fit_leaves(bins, columns[tree], cuts[tree], errors, bends, rate, nodes, values[tree], divisors[tree], odds)
+        if gains is not None:
+            gains[tried] += won
+    return Boosted(columns, cuts, values + np.log(start) / trees, divisors)
+
+
+def _with_proven(tried: Ints, gains: Floats, random: np.random.Generator) -> Ints:
+    proven = (random.standard_exponential(len(gains)) / np.sqrt(gains + 1e-9)).argsort()[:PROVEN_COLUMNS]
+    return np.array(list(dict.fromkeys([*proven.tolist(), *tried.tolist()]))[:COLUMNS_PER_TREE])
 
 
 @compiled
 def _choose_splits(
-    bins: Bins, gradients: Singles, curvatures: Singles, histograms: Singles, columns: Ints, cuts: Ints
+    bins: Bins,
+    gradients: Singles,
+    curvatures: Singles,
+    histograms: Singles,
+    columns: Ints,
+    cuts: Ints,
+    won: Floats,
 ) -> None:
     """Grow one tree. `bins` is columns by rows. A node's histogram holds running sums over its bins."""
     count, size = bins.shape[1], BINS * 2 * COLUMNS_PER_TREE
@@ -78,8 +106,13 @@ def _choose_splits(
     order, spare = np.empty(count, np.int64), np.empty(count, np.int64)
     starts, ends = np.empty(2 * LEAVES, np.int64), np.empty(2 * LEAVES, np.int64)
     gains, best_cuts = np.empty(COLUMNS_PER_TREE, np.float32), np.empty(COLUMNS_PER_TREE, np.float32)
+    # A gradient and its curvature are counted as the two halves of one integer, which takes half the additions.
+    pairs, sums, total = np.empty(count, np.int64), np.empty(BINS * COLUMNS_PER_TREE, np.int64), np.float32(1)
     for i in range(count):
-        order[i] = i
+        total += abs(gradients[i]) + curvatures[i]
+    unit = total / np.float32(1 << 30)
+    for i in range(count):
+        order[i], pairs[i] = i, (np.int64(gradients[i] / unit) << 32) + np.int64(curvatures[i] / unit)
     for node in range(2 * LEAVES):
         starts[node] = ends[node] = 0
     ends[1] = count
@@ -89,15 +122,20 @@ def _choose_splits(
         # Only the smaller of two children is counted. The other has the rest of their parent's.
         if node == 1 or node % 2 == 0:
             counted = node + (node > 1 and ends[node + 1] - starts[node + 1] < ends[node] - starts[node])
-            for k in range(size):
-                flat[counted, k] = 0
+            for k in range(len(sums)):
+                sums[k] = 0
             for at in range(starts[counted], ends[counted]):
                 row = np.uint64(order[at])
+                pair = pairs[row]
                 for j in range(len(bins)):
-                    histograms[counted, bins[j, row], _GRADIENT, j] += gradients[row]
-                    histograms[counted, bins[j, row], _CURVATURE, j] += curvatures[row]
-            for k in range(size - 2 * COLUMNS_PER_TREE):
-                flat[counted, k + 2 * COLUMNS_PER_TREE] += flat[counted, k]
+                    sums[np.uint64(bins[j, row] * COLUMNS_PER_TREE + j)] += pair
+            for k in range(len(sums) - COLUMNS_PER_TREE):
+                sums[np.uint64(k + COLUMNS_PER_TREE)] += sums[k]
+            for cut in range(BINS):
+                for j in range(COLUMNS_PER_TREE):
+                    pair = sums[np.uint64(cut * COLUMNS_PER_TREE + j)]
+                    histograms[counted, cut, _GRADIENT, j] = np.float32(np.int32(pair >> 32)) * unit
+                    histograms[counted, cut, _CURVATURE, j] = np.float32(np.int32(pair & _LOW_HALF)) * unit
             for k in range(size if node > 1 else 0):
                 flat[counted ^ 1, k] = flat[node // 2, k] - flat[counted, k]
 
@@ -116,6 +154,7 @@ def _choose_splits(
         for j in range(len(bins)):
             if gains[j] > best:
                 best, columns[node], cuts[node] = gains[j], j, best_cuts[j]
+        won[columns[node]] += best - gradient * gradient / (curvature + ridge) - LEAST_GAIN
         if cuts[node] == _NO_CUT or 2 * node >= LEAVES:
             continue
 
@@ -132,7 +171,16 @@ def _choose_splits(
 
 @compiled
 def _fit_leaves(
-    bins: Bins, columns: Ints, cuts: Ints, errors: Singles, bends: Singles, nodes: Bins, values: Singles, odds: Singles
+    bins: Bins,
+    columns: Ints,
+    cuts: Ints,
+    errors: Singles,
+    bends: Singles,
+    rate: float,
+    nodes: Bins,
+    values: Singles,
+    curvatures: Singles,
+    odds: Singles,
 ) -> None:
     """`errors`, `bends` and `odds` are outputs by rows."""
     for i in range(len(nodes)):
@@ -153,8 +201,8 @@ def _fit_leaves(
             weights[nodes[i]] += bends[c, i]
         for leaf in range(LEAVES, 2 * LEAVES):
             value = values[leaf - LEAVES, c] = min(
-                max(RATE * sums[leaf] / weights[leaf], -LARGEST_VALUE), LARGEST_VALUE
+                max(rate * sums[leaf] / weights[leaf], -LARGEST_VALUE), LARGEST_VALUE
             )
-            sums[leaf] = math.exp(value)
+            sums[leaf], curvatures[leaf - LEAVES, c] = math.exp(value), weights[leaf]
         for i in range(len(nodes)):
             odds[c, i] *= sums[nodes[i]]

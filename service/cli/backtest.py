@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -18,13 +18,14 @@ from threadpoolctl import threadpool_limits
 from driftchain.service.cli.compiling import announce_compiling
 from driftchain.service.cli.progress import show_progress
 from driftchain.service.cli.source import Reading, SourceFile
+from driftchain.service.cli.summary import Scores, as_text
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.engine.observations import Scored
-from driftchain.service.monitoring.scoring import Scorecard
+from driftchain.service.engine.idle_settings import idle_settings
 from driftchain.service.replay.batches import replay
 from driftchain.service.replay.label_delay import parse_delay
 from driftchain.streams.batch import Batch
+from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL
 from driftchain.streams.messages import drift_message, prediction_messages
@@ -51,9 +52,11 @@ def run(
     source = SourceFile(file, model, topic, reading)
     summary = _backtest(source, model, label_delay, outputs)
     source.print_rejects()
-    if not summary["scored"]:
+    if not summary["scored"] + summary["unanswered"]:
         print("nothing was scored: no label was learned; --label names the field that holds it", file=sys.stderr)
-    print(json.dumps(summary) if as_json else _as_text(summary))
+    for warning in summary["warnings"]:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(json.dumps(summary) if as_json else as_text(summary))
 
 
 def _backtest(source: SourceFile, model: ModelConfig, label_delay: str | None, outputs: Outputs) -> dict[str, Any]:
@@ -66,7 +69,7 @@ def _backtest(source: SourceFile, model: ModelConfig, label_delay: str | None, o
     head = next(batches := source.batches())
     _check_head(head, source, model)
     own_labels = _LabelMessageCount(chain([head], batches))
-    engine, scorecard, alarms, report = Engine(model.engine), _Scores(), 0, None
+    engine, scorecard, alarms, report = Engine(model.engine), Scores(), 0, None
     if outputs.report:
         from driftchain.service.report.page import Report
 
@@ -94,7 +97,7 @@ def _backtest(source: SourceFile, model: ModelConfig, label_delay: str | None, o
             if report:
                 report.add(output.drift)
             alarms += sum(message["kind"] == "alarm" for message in output.drift)
-            progress(f"{engine.counts['events']:,} events, accuracy {_percent(scorecard.card.accuracy)}")
+            progress(f"{engine.counts['events']:,} events, {scorecard.headline()}")
         seconds = time.perf_counter() - started
         if report and page:
             page.write(report.html().encode())
@@ -106,12 +109,16 @@ def _backtest(source: SourceFile, model: ModelConfig, label_delay: str | None, o
     return {
         "events": engine.counts["events"],
         "rejected": source.rejected,
-        **scorecard.summary(),
+        "flagged": engine.counts["events_flagged"] if model.flags else None,
+        **(figures := scorecard.summary()),
         "streams": int(engine.gauges()["streams"]),
         "classes": len(engine.classes),
         "columns": int(engine.gauges()["columns"]),
+        "entities": engine.entities,
+        "importance": engine.importance,
         "steps": engine.step,
         "alarms": alarms,
+        "warnings": _warnings(engine, source, figures),
         "seconds": round(seconds, 3),
         "events_per_second": round(engine.counts["events"] / seconds),
     }
@@ -130,29 +137,15 @@ class _LabelMessageCount:
             yield batch
 
 
-class _Scores:
-    def __init__(self) -> None:
-        self.card = Scorecard()
-        self._baselines_right = {"majority": 0, "repeat_last": 0}
-
-    def add(self, parts: Sequence[Scored]) -> None:
-        for scored in parts:
-            self.card.add(scored.probabilities, scored.labels)
-            self._baselines_right["majority"] += int(np.count_nonzero(scored.majority == scored.labels))
-            self._baselines_right["repeat_last"] += int(np.count_nonzero(scored.repeat_last == scored.labels))
-
-    def summary(self) -> dict[str, Any]:
-        """A figure is None while nothing defines it."""
-        card, baselines = self.card, self._baselines_right.items()
-        return {
-            "scored": card.labels,
-            "accuracy": card.accuracy,
-            "log_loss": card.log_loss,
-            "calibration_error": card.calibration_error,
-            "baselines": {
-                name: {"accuracy": right / card.labels if card.labels else None} for name, right in baselines
-            },
-        }
+def _warnings(engine: Engine, source: SourceFile, figures: dict[str, Any]) -> list[str]:
+    """Of settings that had no effect."""
+    warnings, compare = idle_settings(engine.config, engine.classes, engine.names.columns), source.file.config.compare
+    if compare and figures["ranked"]:
+        if missed := figures["ranked"]["labels"] - (figures["compare"] or {}).get("labels", 0):
+            warnings.append(f"compare: {missed:,} scored events have no probability from 0 to 1 in {excerpt(compare)}")
+    elif compare and figures["scored"]:
+        warnings.append("compare needs to know the class that its probability is of; set positive")
+    return warnings
 
 
 def _check_head(head: Batch, source: SourceFile, model: ModelConfig) -> None:
@@ -200,26 +193,3 @@ def _writing(path: Path) -> Iterator[BinaryIO]:
 
 def _write_lines(file: BinaryIO, messages: list[bytes]) -> None:
     file.write(b"\n".join([*messages, b""]))
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.2%}"
-
-
-def _as_text(summary: dict[str, Any]) -> str:
-    loss, error = (
-        "-" if summary[name] is None else f"{summary[name]:.4f}" for name in ("log_loss", "calibration_error")
-    )
-    baselines = summary["baselines"]
-    return "\n".join(
-        (
-            f"{'':<20}{'accuracy':>9}{'log loss':>10}{'calibration error':>19}",
-            f"{'driftchain':<20}{_percent(summary['accuracy']):>9}{loss:>10}{error:>19}",
-            f"{'majority class':<20}{_percent(baselines['majority']['accuracy']):>9}",
-            f"{'repeat last label':<20}{_percent(baselines['repeat_last']['accuracy']):>9}",
-            "",
-            ", ".join(f"{name} {summary[name]:,}" for name in ("events", "scored", "rejected")),
-            ", ".join(f"{name} {summary[name]:,}" for name in ("streams", "classes", "columns", "steps", "alarms")),
-            f"{summary['seconds']:.1f} s, {summary['events_per_second']:,} events a second",
-        )
-    )

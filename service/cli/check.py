@@ -10,6 +10,7 @@ import numpy as np
 
 from driftchain.service.cli.compiling import announce_compiling
 from driftchain.service.cli.source import Reading, SourceFile, pick_topic
+from driftchain.service.cli.summary import printable
 from driftchain.service.cli.survey import Sample, survey
 from driftchain.service.config import ModelConfig, Settings
 from driftchain.service.runtime.backfill import is_backfill
@@ -81,7 +82,7 @@ def _lines(findings: dict[str, Any]) -> Iterator[str]:
 
     join, events = findings["join"], findings["events"]
     streams = [f"{excerpt(name)} {count:,}" for name, count in findings["largest_streams"].items()]
-    classes = [f"{_shown(each['label'])} {each['share']:.1%}" for each in findings["largest_classes"]]
+    classes = [f"{printable(each['label'])} {each['share']:.1%}" for each in findings["largest_classes"]]
     yield f"streams   {_listing(findings['streams'], streams)}"
     yield f"classes   {_listing(findings['classes'], classes)}"
     if findings["first_time"]:
@@ -98,11 +99,11 @@ def _lines(findings: dict[str, Any]) -> Iterator[str]:
 
 def _field_row(field: dict[str, Any]) -> tuple[str, ...]:
     if "present" not in field:
-        return _shown(field["field"]), field["read_as"], "", "", ""
+        return printable(field["field"]), field["read_as"], "", "", ""
     values = [f"{field['range'][0]:g} to {field['range'][1]:g}"] if "range" in field else []
     values += map(excerpt, field.get("commonest", ()))
     return (
-        _shown(field["field"]),
+        printable(field["field"]),
         field["read_as"],
         f"{field['present']:.0%}",
         f"{field['distinct']:,}",
@@ -125,8 +126,3 @@ def _duration(seconds: float) -> str:
 
 def _listing(count: int, largest: list[str]) -> str:
     return f"{count:,}" + (f": {', '.join(largest)}" if largest else "") + (", …" if count > len(largest) else "")
-
-
-def _shown(name: object) -> str:
-    """Users' text must not steer the terminal."""
-    return str(name) if str(name).isprintable() else repr(name)

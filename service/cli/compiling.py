@@ -8,7 +8,7 @@ from numba.core import event
 
 from driftchain.models.compiled import loops
 
-NOTICE = "compiling the numerics for this machine, which takes up to half a minute"
+NOTICE = "compiling the numerics for this machine, which takes about half a minute"
 ONCE = "and is done once"
 EVERY_TIME = "at every start, since no cache can be written; set NUMBA_CACHE_DIR to a writable folder"
 SECONDS_BETWEEN_LINES = 3.0

@@ -93,7 +93,7 @@ def run(data: str, seconds: float, report: Path, metrics_port: int, emit: bool, 
         f"\nAnswered {sink.predictions:,} events and rejected {sink.rejected:,}. "
         f"Drift messages: {sink.drift:,}, of which alarms: {page.periods.alarms:,}."
     )
-    if page.periods.card.labels:
+    if page.periods.card.answered:
         console.print(_summary(page))
     console.print(f"Report: {report.resolve().as_uri()}", soft_wrap=True)
 
@@ -147,7 +147,7 @@ def _step_table(steps: deque[dict[str, Any]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in ("step", "time", "labels", "accuracy", "majority", "log loss", "chain moved", "shifted"):
         table.add_column(heading, justify="left" if heading in ("time", "shifted") else "right", no_wrap=True)
-    for step in steps:
+    for step in (step for step in steps if step["unanswered"] < step["labels"]):
         table.add_row(
             str(step["step"]),
             step["time"][5:16].replace("T", " "),

@@ -57,7 +57,9 @@ def field_warning(name: str, values: Sequence[Cell]) -> str | None:
     if len(set(values)) >= 0.95 * len(values) and (
         not numbers or (is_whole and (_ID_NAME.search(name) or numbers == sorted(numbers)))
     ):
-        return "looks like an id: nearly every value is new; set it as id, or ignore it"
+        return (
+            "looks like an id: nearly every value is new; set it as id, or list it in entities if its values come back"
+        )
     if is_whole and len(set(numbers)) > 2 and (_ID_NAME.search(name) or _CODE_NAME.search(name)):
         return "looks like a code but is read as an amount; list it in categories"
     if texts and len(numbers) > len(texts):

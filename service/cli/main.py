@@ -59,11 +59,17 @@ def _root(
 
 @app.command()
 def serve(
+    context: Context,
     config: flag.Config = None,
     bootstrap_servers: flag.Servers = None,
     topic: Annotated[list[str] | None, Option(metavar="NAME", help="An input topic; repeat it for more.")] = None,
     model: Annotated[list[str] | None, Option(metavar="NAME", help="Serve only this model; repeat for more.")] = None,
     step: flag.Step = None,
+    positive: flag.Positive = None,
+    threshold: flag.Threshold = None,
+    flag_rate: flag.FlagRate = None,
+    reasons: flag.Reasons = None,
+    entities: flag.Entities = None,
     start: Annotated[flag.Start | None, Option(help="Where a new model starts to read.")] = None,
     idle_ticks: Annotated[bool | None, Option(help="Whether a step also closes when no input comes.")] = None,
     prefix: flag.Prefix = None,
@@ -86,6 +92,7 @@ def serve(
         metrics_port=metrics_port,
         log_level=log_level,
         log_format=log_format,
+        **_decisions(context),
     )
     from driftchain.service.cli.serve import run
 
@@ -111,6 +118,7 @@ def send(
     use: flag.Use = None,
     ignore: flag.Ignore = None,
     categories: flag.Categories = None,
+    compare: flag.Compare = None,
     time_format: flag.TimeFormat = None,
     decimal: flag.Decimal = None,
     delimiter: flag.Delimiter = None,
@@ -135,6 +143,11 @@ def backtest(
     label_delay: flag.LabelDelay = None,
     label_wait: flag.LabelWait = None,
     max_waiting: flag.MaxWaiting = None,
+    positive: flag.Positive = None,
+    threshold: flag.Threshold = None,
+    flag_rate: flag.FlagRate = None,
+    reasons: flag.Reasons = None,
+    entities: flag.Entities = None,
     predictions: Annotated[Path | None, Option(metavar="OUT.jsonl", help="Write the predictions here.")] = None,
     drift: Annotated[Path | None, Option(metavar="OUT.jsonl", help="Write the drift messages here.")] = None,
     report: Annotated[Path | None, Option(metavar="OUT.html", help="Write a report here.")] = None,
@@ -147,6 +160,7 @@ def backtest(
     use: flag.Use = None,
     ignore: flag.Ignore = None,
     categories: flag.Categories = None,
+    compare: flag.Compare = None,
     time_format: flag.TimeFormat = None,
     decimal: flag.Decimal = None,
     delimiter: flag.Delimiter = None,
@@ -154,7 +168,9 @@ def backtest(
     order: flag.RowOrder = flag.Order.check,
 ) -> None:
     """Replay a file with no broker, and score the predictions."""
-    settings = _settings(config, model=model, step=step, label_wait=label_wait, max_waiting=max_waiting)
+    settings = _settings(
+        config, model=model, step=step, label_wait=label_wait, max_waiting=max_waiting, **_decisions(context)
+    )
     from driftchain.service.cli.backtest import Outputs, run
 
     outputs = Outputs(predictions, drift, report, save_state)
@@ -180,6 +196,7 @@ def check(
     use: flag.Use = None,
     ignore: flag.Ignore = None,
     categories: flag.Categories = None,
+    compare: flag.Compare = None,
     time_format: flag.TimeFormat = None,
     decimal: flag.Decimal = None,
     delimiter: flag.Delimiter = None,
@@ -294,12 +311,16 @@ def _settings(config: Path | None, **flags: object) -> "Settings":
     return load_settings(config, **flags)
 
 
+def _decisions(context: Context) -> dict[str, Any]:
+    return {name: context.params[name] for name in ("positive", "threshold", "flag_rate", "reasons", "entities")}
+
+
 def _reading(context: Context) -> "Reading":
     """Gathers the flags that `send`, `backtest` and `check` share."""
     from driftchain.service.cli.source import Reading
 
     given = context.params
-    fields = {name: given[name] for name in ("id", "stream", "time", "label", "time_format", "decimal")}
+    fields = {name: given[name] for name in ("id", "stream", "time", "label", "compare", "time_format", "decimal")}
     fields |= {name: ",".join(given[name]) for name in ("use", "ignore", "categories") if given[name]}
     fields = {name: value for name, value in fields.items() if value is not None}
     return Reading(fields, given["encoding"], given["delimiter"], given.get("order", "file"))

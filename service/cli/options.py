@@ -36,6 +36,15 @@ Step = Annotated[str | None, Option(metavar="1h|500", help="A step's length: eve
 LabelDelay = Annotated[str | None, Option(metavar="1d|48", help="Hold each label back by event time, or by rows.")]
 LabelWait = Annotated[str | None, Option(metavar="90d", help="How long an event waits for its label.")]
 MaxWaiting = Annotated[int | None, Option(metavar="N", help="How many events may wait for a label at once.")]
+Positive = Annotated[
+    str | None, Option(metavar="CLASS", help="The class to rank and flag; the rarer of two if not set.")
+]
+Threshold = Annotated[float | None, Option(metavar="P", help="Flag an event above this probability.")]
+FlagRate = Annotated[float | None, Option(metavar="SHARE", help="Or flag this share of the events, such as 0.01.")]
+Reasons = Annotated[int | None, Option(metavar="N", help="Give so many reasons with each answer.")]
+Entities = Annotated[
+    str | None, Option(metavar="A,B", help='The id fields, if not those found by itself; "" for none.')
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Restart = Annotated[Start | None, Option(help="Read the input from here, not from the current offsets.")]
 
@@ -46,6 +55,7 @@ Label = Annotated[str | None, Option(metavar="FIELD", help="The field to predict
 Use = Annotated[list[str] | None, Option(metavar="A,B", help="The only features to read; * matches any text.")]
 Ignore = Annotated[list[str] | None, Option(metavar="A,B", help="Fields to drop.")]
 Categories = Annotated[list[str] | None, Option(metavar="A,B", help="Numeric features that are codes, not amounts.")]
+Compare = Annotated[str | None, Option(metavar="FIELD", help="Another model's probability, to score beside ours.")]
 TimeFormat = Annotated[
     str | None, Option(metavar="FORMAT", help="day-first, month-first, s, ms, us, ns, excel or %d.%m.%Y.")
 ]

@@ -10,13 +10,14 @@ from driftchain.service.cli.field_warnings import field_warning, leaking_feature
 from driftchain.service.cli.sampled_labels import join_sample
 from driftchain.service.cli.source import order_tolerance
 from driftchain.service.config import ModelConfig
+from driftchain.service.engine.idle_settings import idle_settings
 from driftchain.service.replay.batches import settled
 from driftchain.service.replay.time_order import in_time_order
 from driftchain.streams.batch import Batch, Ints, concatenated
-from driftchain.streams.decode.field_map import FieldMap, unmatched_patterns
+from driftchain.streams.decode.field_map import FieldMap, matches, unmatched_patterns
 from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.decode.times import write_time
-from driftchain.streams.decode.topics import ROLES, TopicConfig, is_key
+from driftchain.streams.decode.topics import COMPARED, ROLES, TopicConfig, is_key
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL, Cell, Event, Refusal
 from driftchain.streams.labels import class_key
@@ -63,9 +64,10 @@ def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
     for name in names:
         if name in leaks:
             warnings.append(f"{excerpt(name)} all but gives the label away; ignore it if it is known only afterwards")
-        elif warning := field_warning(name, columns[name]):
+        elif not matches(model.entities or (), name) and (warning := field_warning(name, columns[name])):
             warnings.append(f"{excerpt(name)} {warning}")
     warnings += _model_warnings(events, len(columns), len(classes), join, model)
+    warnings += idle_settings(model, [str(spellings[key]) for key in classes], list(columns)) if events else []
     return {
         "sources": list(map(_describe, samples)),
         "events": len(events),
@@ -90,6 +92,7 @@ def _columns(events: list[Event]) -> dict[str, list[Cell]]:
             column = columns.setdefault(name, [])
             if cell is not None:
                 column.append(cell)
+    columns.pop(COMPARED, None)
     return columns
 
 
@@ -105,7 +108,9 @@ def _describe(sample: Sample) -> dict[str, Any]:
         for source in field_map.names:
             if source in fields and fields[source]["read_as"] != "ignored":
                 continue
-            if (name := field_map.features.get(source)) in columns:
+            if source == field_map.compared:
+                fields[source] = {"field": source, "read_as": "compare"}
+            elif (name := field_map.features.get(source)) in columns:
                 fields[source] = {"field": source, **_describe_column(columns[name], len(events))}
             elif source != field_map.holder:
                 fields[source] = {"field": source, "read_as": roles.get(source, "ignored")}

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Ints, Mask, grown, only_kept, renumbering, room_for
+from driftchain.models.arrays import Ints, Mask, Singles, grown, only_kept, renumbering, room_for
 from driftchain.models.compiled import compiled
 
 
@@ -21,11 +21,14 @@ class Baselines:
     def state(self) -> Saved:
         return {"class_counts": self._class_counts, "last": self._last}
 
-    def run(self, rows: Ints, streams: Ints, labels: Ints, answers: Ints) -> None:
-        """Write (majority, repeat last) into each predicted event's row of `answers`; -1 where there is none yet."""
+    def run(self, rows: Ints, streams: Ints, labels: Ints, answers: Ints, shares: Singles) -> None:
+        """Write each predicted event's row of `answers` and `shares`, from the labels before it.
+
+        The answers are (majority, repeat last), or -1 before any label. A stream with none yet repeats the majority.
+        """
         self._class_counts = grown(self._class_counts, int(labels.max(initial=0)) + 1)
         self._last = grown(self._last, room_for(int(streams.max(initial=0)) + 1), fill=-1)
-        _run(rows, streams, labels, answers, self._class_counts, self._last)
+        _run(rows, streams, labels, answers, shares, self._class_counts, self._last)
 
     def keep_classes(self, kept: Mask) -> None:
         self._class_counts, self._last = only_kept(self._class_counts, kept), renumbering(kept)[self._last]
@@ -35,13 +38,17 @@ class Baselines:
 
 
 @compiled
-def _run(rows: Ints, streams: Ints, labels: Ints, answers: Ints, class_counts: Ints, last: Ints) -> None:
-    commonest = 0
+def _run(
+    rows: Ints, streams: Ints, labels: Ints, answers: Ints, shares: Singles, class_counts: Ints, last: Ints
+) -> None:
+    commonest = seen = known = 0
     for label in range(len(class_counts)):
         commonest = label if class_counts[label] > class_counts[commonest] else commonest
+        seen, known = seen + class_counts[label], known + (class_counts[label] > 0)
     for item in range(len(rows)):
         label, stream = labels[item], streams[item]
         if label >= 0:
+            seen, known = seen + 1, known + (class_counts[label] == 0)
             class_counts[label] += 1
             if class_counts[label] + (label < commonest) > class_counts[commonest]:
                 commonest = label
@@ -49,4 +56,7 @@ def _run(rows: Ints, streams: Ints, labels: Ints, answers: Ints, class_counts: I
                 last[stream] = label
         else:
             answers[rows[item], 0] = commonest if class_counts[commonest] else -1
-            answers[rows[item], 1] = last[stream] if stream >= 0 else -1
+            answers[rows[item], 1] = last[stream] if stream >= 0 and last[stream] >= 0 else answers[rows[item], 0]
+            for c in range(shares.shape[1]):  # by Laplace's rule
+                count = class_counts[c] if c < len(class_counts) else 0
+                shares[rows[item], c] = (count + (count > 0)) / (seen + max(known, 2))

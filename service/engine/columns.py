@@ -8,21 +8,28 @@ from numpy.typing import NDArray
 
 from driftchain.models.arrays import Floats, Ints, Mask
 from driftchain.models.compiled import compiled
+from driftchain.models.memory.entities import STREAM
 from driftchain.service.engine import column_admission
 from driftchain.service.engine.fingerprints import SPREAD, checksum, mixed
 from driftchain.streams.batch import Cells
+from driftchain.streams.decode.field_map import matches
+from driftchain.streams.decode.topics import COMPARED
 from driftchain.streams.state import slots
 
 # Squares and sums of cells this large still fit a float.
 LARGEST_CELL = 1e100
-# For each of a batch's names: its checksum, the slots of its numbers and of its text, and the rows they start at.
-_CHECKSUM, _SLOT, _FIRST_ROW = 0, 1, 3
+_LARGEST_CHECKSUM = 0xFFFFFFFF
+# For each of a batch's names: its checksum, the slots of its numbers and of its text, the rows they start at, its role.
+_CHECKSUM, _SLOT, _FIRST_ROW, _ROLE = 0, 1, 3, 5
+_MANY_TEXTS = 1024
+_FEATURE, _ID, _COMPARED = range(3)
 
 
 class Encoded(NamedTuple):
     cells: Floats  # rows by columns, NaN where missing
     fingerprints: Ints  # of each row's cells, those with no column included
     ignored: Ints  # each row's cells that have no column
+    compared: Floats  # each row's probability from another model, or NaN
 
 
 class Saved(TypedDict):
@@ -36,12 +43,15 @@ class Columns:
     A text cell is the CRC-32 of its category. That needs no table, however many categories there are.
     """
 
-    def __init__(self, limit: int, saved: Saved | None = None) -> None:
+    def __init__(self, limit: int, entities: tuple[str, ...] | None = None, saved: Saved | None = None) -> None:
+        """A number in a field that `entities` names is an id, and is read as a category."""
+        self._entities, self.has_memory = entities, entities != ()
         self._slots = slots.Slots(limit, saved["slots"] if saved else None)
         self._admission = column_admission.Admission(saved["admission"] if saved else None)
         self._unwatched = self._slots.seen.copy()  # where `read` notes the columns that it sees
         self.names: list[str | None] = []
         self.is_text: list[bool] = []
+        self.ids: list[int] | None = None
         self._last_names: list[str] | None = None  # a topic's batches mostly have the same
         self._describe()
 
@@ -90,8 +100,12 @@ class Columns:
     def _offer(self, cells: Cells, rows: Ints, first_event: int, places: Ints) -> None:
         """Row by row and name by name, so that neither the batch's bounds nor the order of a record's fields matter."""
         own, owners = cells[rows].places(), rows.repeat((cells.ends - cells.starts)[rows])
-        is_new = (places[cells.fields[own], _SLOT + cells.is_text[own]] < 0) & np.isfinite(cells.values[own])
-        fields, kinds = cells.fields[own[is_new]].tolist(), cells.is_text[own[is_new]].tolist()
+        roles = places[cells.fields[own], _ROLE]
+        is_text = cells.is_text[own] | (roles == _ID)
+        is_new = (
+            (places[cells.fields[own], _SLOT + is_text] < 0) & (roles != _COMPARED) & np.isfinite(cells.values[own])
+        )
+        fields, kinds = cells.fields[own[is_new]].tolist(), is_text[is_new].tolist()
         names = map(cells.names.__getitem__, fields)
         for row, name, field, is_text in sorted(zip(owners[is_new].tolist(), names, fields, kinds, strict=True)):
             key = "nt"[is_text] + name
@@ -100,7 +114,11 @@ class Columns:
 
     def _encode(self, cells: Cells, places: Ints, seen: Ints, now: int) -> Encoded:
         count = len(cells.ends)
-        encoded = Encoded(np.empty((count, len(self.names))), np.empty(count, np.int64), np.empty(count, np.int64))
+        if len(cells.texts) > _MANY_TEXTS and len(cells.texts) > (cells.ends - cells.starts).sum():
+            cells = cells.with_own_texts()  # it is a slice of a far larger batch
+        encoded = Encoded(
+            np.empty((count, len(self.names))), np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
+        )
         texts = np.array(list(map(checksum, cells.texts)), np.float64)
         _encode(cells.starts, cells.ends, cells.fields, cells.values, cells.is_text, texts, places, seen, now, *encoded)
         return encoded
@@ -108,15 +126,24 @@ class Columns:
     def _places(self, names: list[str]) -> Ints:
         if names != self._last_names:
             find = self._slots.find
-            places = [(checksum(name), find(f"n{name}", -1), find(f"t{name}", -1), 0, 0) for name in names]
-            self._last_names, self._last_places = names, np.array(places, np.int64).reshape(-1, 5)
+            places = [
+                (checksum(name), find(f"n{name}", -1), find(f"t{name}", -1), 0, 0, self._role(name)) for name in names
+            ]
+            self._last_names, self._last_places = names, np.array(places, np.int64).reshape(-1, _ROLE + 1)
         return self._last_places
+
+    def _role(self, name: str) -> int:
+        return _COMPARED if name == COMPARED else _ID if self._entities and matches(self._entities, name) else _FEATURE
 
     def _describe(self) -> None:
         keys = self._slots.names
         self.names[:] = [key and key[1:] for key in keys]
         self.is_text[:] = [key is not None and key[0] == "t" for key in keys]
         self._last_names = None
+        self.ids = None
+        if self._entities is not None:
+            named = [slot for slot, key in enumerate(keys) if key and key[0] == "t" and self._role(key[1:]) == _ID]
+            self.ids = named + [STREAM] * matches(self._entities, "stream")
 
 
 @compiled
@@ -141,17 +168,27 @@ def _encode(
     matrix: Floats,
     fingerprints: Ints,
     ignored: Ints,
+    compared: Floats,
 ) -> None:
     for row in range(len(starts)):
         for column in range(matrix.shape[1]):
             matrix[row, column] = math.nan
         fingerprint = ignored[row] = 0
+        compared[row] = math.nan
         for cell in range(np.uint64(starts[row]), np.uint64(ends[row])):
             if not abs(values[cell]) < math.inf:
                 continue
             field, kind = np.uint32(fields[cell]), np.uint32(is_text[cell])
             value = texts[np.uint64(values[cell])] if kind else min(max(values[cell], -LARGEST_CELL), LARGEST_CELL)
             fingerprint += mixed(places[field, _CHECKSUM] * SPREAD ^ np.float64(value).view(np.int64))
+            if places[field, _ROLE] == _COMPARED:
+                compared[row] = value if 0 <= value <= 1 and not kind else math.nan
+                continue
+            if places[field, _ROLE] == _ID and not kind:
+                value, kind = (
+                    np.float64(mixed(np.float64(value).view(np.int64)) >> 16 & _LARGEST_CHECKSUM),
+                    np.uint32(1),
+                )
             slot = places[field, _SLOT + kind]
             if slot < 0 or row < places[field, _FIRST_ROW + kind]:
                 ignored[row] += 1

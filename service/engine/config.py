@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from driftchain.streams.decode.topics import split_names
 from driftchain.streams.event import Label
 from driftchain.streams.spans import parse_duration, parse_span
 
@@ -25,10 +26,21 @@ class EngineConfig(BaseModel):
     unlabelled_as: Label | None = Field(
         None, description="The class of an event whose wait ends without a label. Needs `label_wait`."
     )
+    positive: Label | None = Field(
+        None, description="The class that ranking figures and flags are about; the rarer of two if not set."
+    )
+    threshold: float | None = Field(None, ge=0, lt=1, description="Flag an event above this probability of `positive`.")
+    flag_rate: float | None = Field(None, gt=0, lt=1, description="Or flag this share of the events, the likeliest.")
+    reasons: int = Field(0, ge=0, le=10, description="How many reasons each answer gives.")
+    entities: tuple[str, ...] | None = Field(
+        None, max_length=8, description="The id fields, if not those found by itself; `[]` for no memory."
+    )
     max_waiting: int = Field(100_000, ge=1, description="Events that may wait for a label at once.")
     max_streams: int = Field(20_000, ge=1, description="Streams with a twin of their own; idle ones retire.")
     max_classes: int = Field(64, ge=2, le=256, description="A label of one class more is rejected.")
     max_columns: int = Field(1024, ge=1, le=8192, description="Columns that the model reads; idle ones retire.")
+
+    _split_names = field_validator("entities", mode="before")(split_names)
 
     @field_validator("step")
     @classmethod
@@ -48,9 +60,15 @@ class EngineConfig(BaseModel):
     def _check_together(self) -> Self:
         if self.unlabelled_as is not None and self.label_wait is None:
             raise ValueError("unlabelled_as needs label_wait: how long a label can take to arrive")
+        if self.threshold is not None and self.flag_rate is not None:
+            raise ValueError("set threshold or flag_rate, not both")
         if (self.step_labels or 0) > self.max_step_labels:
             raise ValueError(f"a step of {self.step} labels is over max_step_labels ({self.max_step_labels})")
         return self
+
+    @property
+    def flags(self) -> bool:
+        return self.threshold is not None or self.flag_rate is not None
 
     @property
     def step_labels(self) -> int | None:

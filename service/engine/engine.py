@@ -8,19 +8,22 @@ from typing import Any, TypedDict, cast
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, State
+from driftchain.models.arrays import Floats, Ints, Mask, State
 from driftchain.models.online.members.slow_chain import SLOW_MARGIN
 from driftchain.models.online.turn import by_class, outputs_for
-from driftchain.service.engine import baselines, event_time, join, model, served
+from driftchain.service.engine import baselines, decisions, event_time, join, model, served
 from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.explain.causes import name_of
+from driftchain.service.engine.explain.probes import Effects
 from driftchain.service.engine.fingerprints import contents_of
 from driftchain.service.engine.migrations import STATE_FORMAT, migrated
 from driftchain.service.engine.model import ROUND
 from driftchain.service.engine.observations import ClosedStep, Scored
 from driftchain.service.engine.output import Output, joined
+from driftchain.service.engine.scheduler import EARLY_CUTS
 from driftchain.service.monitoring import monitor
 from driftchain.streams.batch import Batch
-from driftchain.streams.event import EVENT, Predictions
+from driftchain.streams.event import EVENT, Predictions, Reason
 from driftchain.streams.state.journal import Renewal
 
 WAITING_BYTES = 256 << 20
@@ -28,7 +31,15 @@ WAITING_BYTES = 256 << 20
 NO_MARGIN = -1.0
 
 COUNTS = (
-    *("events", "events_repeated", "events_expired", "events_sampled_out", "cells_ignored", "times_ignored"),
+    *(
+        "events",
+        "events_repeated",
+        "events_expired",
+        "events_sampled_out",
+        "events_flagged",
+        "cells_ignored",
+        "times_ignored",
+    ),
     *("labels_learned", "labels_duplicate", "labels_unmatched", "labels_late", "labels_assumed"),
     *("streams_retired", "columns_retired", "classes_retired", "rebuilds", "learner_faults", "solves_unconverged"),
 )
@@ -42,6 +53,7 @@ class Saved(TypedDict):
     join: join.Saved
     served: served.Saved
     baselines: baselines.Saved
+    decisions: decisions.Saved | None
     monitor: monitor.Saved
 
 
@@ -66,19 +78,26 @@ class Engine:
         self._served = served.ServedRows(outputs, ensemble.input_names, saved["served"] if saved else None)
         self._slow_input = ensemble.input_names.index(SLOW_MARGIN.name)
         self._baselines = baselines.Baselines(saved["baselines"] if saved else None)
+        self._decisions = decisions.Decisions(config, self.classes, saved["decisions"] if saved else None)
         self.monitor = monitor.Monitor(self.names, saved["monitor"] if saved else None, self.step)
+        if saved and not saved["decisions"]:
+            self._decisions.review(self.monitor.class_counts)
 
-    def state(self) -> Saved:
-        """Plain lists, dicts and arrays. They may be views, so save them before the engine runs again."""
+    def state(self, frozen: bool = False) -> Saved:
+        """Plain lists, dicts and arrays. They may be views, so save them before the engine runs again.
+
+        If `frozen`, the entities' rows are not an array but pieces, which may be read while the engine runs on.
+        """
         joining, waiting_rows = self._join.state()
         return {
             "format": STATE_FORMAT,
             "counts": self.counts,
-            "model": self._model.state(),
+            "model": self._model.state(frozen),
             "clock": self._clock.state(),
             "join": joining,
             "served": self._served.state(waiting_rows),
             "baselines": self._baselines.state(),
+            "decisions": self._decisions.state(),
             "monitor": self.monitor.state(),
         }
 
@@ -86,12 +105,22 @@ class Engine:
     def step(self) -> int:
         return self._model.step
 
+    @property
+    def entities(self) -> dict[str, int]:
+        """For each id field, how many of its values are remembered."""
+        return {name_of(self.names, column): count for column, count in self._model.memory.entities.items()}
+
+    @property
+    def importance(self) -> list[dict[str, Any]]:
+        return self._model.explainer.importance.ranking
+
     def gauges(self) -> dict[str, float]:
         return {
             "streams": len(self._model.streams),
             "classes": len(self.classes),
             "columns": len(self._model.columns),
             "categories": self._model.ensemble.categories,
+            "entities": sum(self._model.memory.entities.values()),
             "waiting_events": self._join.waiting_events,
             "waiting_labels": self._join.waiting_labels,
             "waiting_sample_rate": self._join.sample_rate,
@@ -99,8 +128,10 @@ class Engine:
 
     def predict(self, batch: Batch) -> Predictions:
         """Answer every row as an event, and change nothing: no label is learned, and no event waits for one."""
-        probabilities = self._model.predict(batch.cells, batch.streams).probabilities
-        return Predictions(np.arange(len(batch)), probabilities, np.full(len(batch), self.step), list(self.classes))
+        times = np.where(np.isnan(batch.times), self._clock.now, batch.times)
+        served, effects = self._model.predict(batch.cells, batch.streams, times)
+        decided = self._decide(served.probabilities, effects, times, np.zeros(len(batch), bool))
+        return Predictions(np.arange(len(batch)), served.probabilities, served.steps, list(self.classes), *decided)
 
     def process(self, batch: Batch) -> Output:
         """Predict each event, and learn each label as soon as it may be known."""
@@ -122,7 +153,7 @@ class Engine:
         """The input is idle: close the open step if it holds enough labels."""
         output = joined([])
         if self.can_close_step:
-            output.drift.extend(self.monitor.close_step(self._model.close_step_early(self._clock.now)))
+            output.drift.extend(self._close_step(self._model.close_step_early(self._clock.now)))
         return self._with_faults(output)
 
     def renew(self, part: Renewal) -> None:
@@ -148,45 +179,83 @@ class Engine:
 
         # 2. Give each event its row.
         predictions = (agenda.labels < 0).nonzero()[0]
-        answered, rows, cells = agenda.positions[predictions], agenda.rows[predictions], encoded.cells
+        answered, rows, served = agenda.positions[predictions], agenda.rows[predictions], self._served
+        cells, compared = encoded.cells, encoded.compared
         if len(answered) < len(cells):
-            cells = cells[event_positions.searchsorted(answered)]
+            cells, compared = cells[own := event_positions.searchsorted(answered)], compared[own]
         streams = self._model.take_streams(batch.streams[answered])
-        self._served.store(rows, cells, streams, self._join.rows, len(self.classes))
-        self._baselines.run(agenda.rows, self._served.streams[agenda.rows], agenda.labels, self._served.baselines)
+        times = np.where(np.isnan(batch.times[answered]), clocks[predictions], batch.times[answered])
+        served.make_room(self._join.rows, cells.shape[1], len(self.classes))
+        served.store(rows, cells, streams, times, compared, agenda.is_repeat[answered])
+        self._baselines.run(agenda.rows, served.streams[agenda.rows], agenda.labels, served.baselines, served.shares)
 
         # 3. Serve and learn, with the monitor looking on.
-        scored, drift = self._serve_and_learn(agenda, cells, clocks)
+        scored, drift, reasons = self._serve_and_learn(agenda, cells, clocks)
 
         self.counts["events"] += len(answered)
         self.counts["times_ignored"] = self._clock.ignored
-        probabilities = self._served.probabilities.take(rows, 0)[:, : len(self.classes)]
-        answers = Predictions(answered, probabilities, self._served.steps[rows], list(self.classes))
+        probabilities = served.probabilities.take(rows, 0)[:, : len(self.classes)]
+        decided = served.flagged[rows] if self._decisions.flags else None, reasons if self.config.reasons else None
+        answers = Predictions(answered, probabilities, served.steps[rows], list(self.classes), *decided)
         return Output(answers, scored, drift, agenda.refusals)
 
     def _serve_and_learn(
         self, agenda: join.Agenda, cells: Floats, clocks: Floats
-    ) -> tuple[list[Scored], list[dict[str, Any]]]:
+    ) -> tuple[list[Scored], list[dict[str, Any]], list[list[Reason]]]:
         """`cells` are those of the agenda's predictions."""
         served, is_label = self._served, agenda.labels >= 0
         labels_before = np.concatenate(([0], is_label.cumsum()))
         rows, labels, times = agenda.rows[is_label], agenda.labels[is_label], clocks[is_label]
-        streams, (majority, repeat_last) = served.streams[rows], served.baselines.take(rows, 0).T.copy()
-        scored, drift, steps = [], [], np.empty(len(is_label), np.int64)
+        scored, drift, reasons = [], [], list[list[Reason]]()
         for part in self._model.run(served, agenda.rows, agenda.labels, clocks):
             if isinstance(part, ClosedStep):
-                drift += self.monitor.close_step(part)
+                drift += self._close_step(part)
                 continue
-            steps[part], own = self.step, slice(labels_before[part.start], labels_before[part.stop])
-            self.monitor.see_events(cells[part.start - own.start : part.stop - own.stop])
+            items, effects = part
+            own = slice(labels_before[items.start], labels_before[items.stop])
+            self.monitor.see_events(cells[items.start - own.start : items.stop - own.stop])
+            if self._decisions.flags or effects:
+                predictions = items.start + (~is_label[items]).nonzero()[0]
+                answered, is_new = agenda.rows[predictions], ~agenda.is_repeat[agenda.positions[predictions]]
+                flagged, given = self._decide(served.probabilities[answered], effects, clocks[predictions], is_new)
+                served.flagged[answered], reasons = flagged is not None and flagged, reasons + (given or [])
+                self.counts["events_flagged"] += int(np.count_nonzero(served.flagged[answered]))
             if own.stop > own.start:
-                answers = served.probabilities.take(rows[own], 0), self._slow_margins(rows[own])
-                scored.append(Scored(streams[own], times[own], labels[own], *answers, majority[own], repeat_last[own]))
+                scored.append(self._scored(rows[own], labels[own], times[own]))
                 drift += self.monitor.see_labels(scored[-1])
-        served.steps[agenda.rows[~is_label]] = steps[~is_label]
+                self.counts["labels_late"] += int(np.count_nonzero(served.steps[rows[own]] < self.step))
+                # The first class to come may be the rare one, and a step can be too long to wait for that to show.
+                if self._model.ensemble.labels in EARLY_CUTS:
+                    self._decisions.review(self.monitor.class_counts)
         self.counts["labels_learned"] += len(rows)
-        self.counts["labels_late"] += int(np.count_nonzero(served.steps[rows] < steps[is_label]))
-        return scored, drift
+        return scored, drift, reasons
+
+    def _scored(self, rows: Ints, labels: Ints, times: Floats) -> Scored:
+        served, (majority, repeat_last) = self._served, self._served.baselines.take(rows, 0).T.copy()
+        return Scored(
+            streams=served.streams[rows],
+            times=times,
+            labels=labels,
+            probabilities=served.probabilities.take(rows, 0),
+            margins=self._slow_margins(rows),
+            majority=majority,
+            repeat_last=repeat_last,
+            majority_shares=served.shares[rows, labels],
+            compared=served.compared[rows],
+            flagged=served.flagged[rows] if self._decisions.flags else None,
+            positive=self._decisions.positive(self._model.modelled),
+        )
+
+    def _decide(
+        self, probabilities: Floats, effects: Effects | None, clocks: Floats, is_new: Mask
+    ) -> decisions.Decided:
+        causes = self._model.explainer.causes.names
+        return self._decisions.decide(probabilities, self._model.modelled, effects, causes, clocks, is_new)
+
+    def _close_step(self, step: ClosedStep) -> list[dict[str, Any]]:
+        messages = self.monitor.close_step(step)
+        self._decisions.review(self.monitor.class_counts)
+        return messages
 
     def _slow_margins(self, rows: Ints) -> Floats:
         """As they were served, by class."""
@@ -202,7 +271,7 @@ class Engine:
         self._join.tidy(WAITING_BYTES // self._served.row_bytes)
         kept_classes, streams, columns = self._model.upkeep(self._served, self._join.held_classes)
         if kept_classes is not None:
-            for part in self._join, self._served, self._baselines, self.monitor:
+            for part in self._join, self._served, self._baselines, self._decisions, self.monitor:
                 part.keep_classes(kept_classes)
         if len(streams):
             self._baselines.retire_streams(streams)

@@ -29,6 +29,7 @@ class Agenda(NamedTuple):
     labels: Ints
     positions: Ints  # of the record that called for it
     refusals: list[tuple[int, Refusal]]
+    is_repeat: Mask  # by record
 
 
 class Told(NamedTuple):
@@ -146,7 +147,7 @@ class Join:
                 *(self._tallies, self._free, self._freed, self._spellings.table, self._config.max_classes),
                 *(assumed_spelling, even_rate, self._capacity, self._limit),
             )
-            if records[rules.VERDICT, position - 1] != rules.TAKEN:
+            if records[rules.VERDICT, position - 1] > rules.REPEATED:
                 refusals[position - 1] = self._refusal(batch.ids[position - 1], records[:, position - 1])
             elif self.waiting_events > self._capacity and told.kinds[position - 1] == EVENT:
                 self._thin()
@@ -158,7 +159,7 @@ class Join:
         for name in rules.COUNTS:
             self._counts[name], tally[name] = self._counts[name] + int(tally[name]), 0
         rows, labels, positions = agenda[:, : tally["items"]]
-        return Agenda(rows, labels, positions, sorted(refusals.items()))
+        return Agenda(rows, labels, positions, sorted(refusals.items()), records[rules.VERDICT] == rules.REPEATED)
 
     def tidy(self, room: int) -> None:
         """Upkeep at fixed points of the input. `room` is how many events fit the memory set aside for them."""

@@ -25,7 +25,7 @@ from driftchain.streams.event import EVENT
 
 PREDICT = NO_LABEL = -1
 MOST_ITEMS_PER_RECORD: Final = 2 + WAITS_PER_WITNESS
-TAKEN, TOO_MANY_CLASSES, AMBIGUOUS_LABEL = range(3)
+TAKEN, REPEATED, TOO_MANY_CLASSES, AMBIGUOUS_LABEL = range(4)
 # The rows of an agenda, and of the records' table.
 ROW, CLASS, POSITION = range(3)
 KIND, ID, STREAM, SPELLING, CONTENT, VERDICT = range(6)
@@ -174,6 +174,7 @@ def take_records(
             freed[tally.freed] = row
             tally.freed += 1
             tally.events_repeated += 1
+            records[VERDICT, position] = REPEATED
             continue
         if entry.row >= 0:  # the id has come again with other content
             tally.events_expired += 1

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from driftchain.models.arrays import State, grown
+from driftchain.models.arrays import Ints, State, grown
 from driftchain.models.online.standing import full_standings
 from driftchain.service.engine import ledger
 from driftchain.service.engine.config import EngineConfig
@@ -74,7 +74,15 @@ def _from_1(state: State) -> State:
     return {
         "counts": state["counts"],
         "model": {
-            **{name: state[name] for name in ("features", "step", "records", "streams", "buffer")},
+            **{name: state[name] for name in ("features", "step", "records", "streams")},
+            **dict.fromkeys(("memory", "explainer")),
+            "rebuilt_at": learned,
+            "review_at": 0,
+            "offered_traits": np.zeros(0, np.int64),
+            "buffer": {
+                name: [[*part, np.zeros((len(part[0]), 0), np.float32)] for part in parts]
+                for name, parts in state["buffer"].items()
+            },
             "events": state["counts"]["events"],
             "columns": {"slots": state["columns"], "admission": None},
             "classes": {
@@ -93,9 +101,25 @@ def _from_1(state: State) -> State:
         },
         "clock": {"now": clock["now"], "recent": clock["recent"], "seen": seen, "behind": behind, "ignored": ignored},
         "join": _join_from_1(state, total > 0),
-        "served": served | {"input_names": _INPUTS_OF_1, "inputs": grown(served["inputs"], 0, outputs)[:, :outputs]},
+        "served": _served_from_1(served, outputs, counts, clock["now"]),
+        "decisions": None,
         "baselines": state["baselines"],
-        "monitor": state["monitor"] | {"quality": _quality_from_1(state["monitor"]["quality"])},
+        "monitor": _monitor_from_1(state["monitor"]),
+    }
+
+
+def _served_from_1(served: State, outputs: int, class_counts: Ints, now: float) -> State:
+    """The time and the classes' shares were not kept with each event, so all get those of the moment."""
+    rows, shares = len(served["streams"]), (class_counts + 1) / (class_counts.sum() + max(len(class_counts), 2))
+    return {
+        **served,
+        "input_names": _INPUTS_OF_1,
+        "inputs": grown(served["inputs"], 0, outputs)[:, :outputs],
+        "times": np.full(rows, now),
+        "traits": np.zeros((rows, 0), np.float32),
+        "shares": np.tile(shares.astype(np.float32), (rows, 1)),
+        "compared": np.full(rows, np.nan, np.float32),
+        "flagged": np.zeros(rows, bool),
     }
 
 
@@ -142,9 +166,11 @@ def _ensemble_from_1(learner: State) -> State:
             # Among three or more classes the bias was the same for all, and so had no effect.
             "bias": np.full(outputs, float(outputs == 1), np.float32),
             "standings": full_standings(classes),
+            "leans": False,
         },
         "spoiled": [],
         "rota": None,
+        "thinning": None,
     }
 
 
@@ -191,13 +217,21 @@ def _unpacked(part: Any) -> Any:
     return msgspec.msgpack.decode(part) if isinstance(part, bytes) else part
 
 
+def _monitor_from_1(monitor: State) -> State:
+    added: State = {"unanswered": 0, "ranked": None, "compare": None, "importance": []}
+    step = monitor["latest_step"] and {**monitor["latest_step"], **added}
+    return {**monitor, "quality": _quality_from_1(monitor["quality"]), "latest_step": step}
+
+
 def _quality_from_1(quality: State) -> State:
     labels, right = quality["hits"].sum(axis=0)[:2].tolist()
     served_loss, majority_loss = quality["losses"].tolist()
     card = {"labels": labels, "answered": labels, "right": right, "loss": served_loss, "gaps": quality["gaps"]}
     return {
         "card": card,
-        "hits": quality["hits"],
+        "hits": quality["hits"][:, [0, 1, 2, 3, 0]].copy(),
+        "ranked": None,
+        "ranked_before": None,
         "majority_loss": majority_loss,
         "class_counts": quality["class_counts"],
     }

@@ -5,17 +5,22 @@ The engine adds the join and the monitor. The River adapter needs neither.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, renumbering
+from driftchain.models.arrays import Floats, Ints, Mask, Singles, renumbering
+from driftchain.models.memory import memory
 from driftchain.models.online import ensemble
 from driftchain.models.online.served import Served
 from driftchain.service.engine import classes, columns, scheduler
 from driftchain.service.engine.classes import UNMODELLED, Lessons
 from driftchain.service.engine.columns import Encoded
 from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.explain import explainer
+from driftchain.service.engine.explain.probes import Effects
+from driftchain.service.engine.fingerprints import checksum
 from driftchain.service.engine.observations import ClosedStep, Names
 from driftchain.service.engine.scheduler import ADD_CLASS, CLOSE_STEP, REBUILD
 from driftchain.streams.batch import Cells, Coded
@@ -25,7 +30,12 @@ from driftchain.streams.state.buffers import Samples
 # Upkeep runs every so many records, which also bounds the arrays that a large batch needs.
 ROUND = 4096
 COLUMN_IDLE_ROUNDS = 4
-_ZERO = np.zeros(1, np.int64)  # numpy compares with an array faster than with a number
+HABIT_TRIAL_ROUNDS = 16
+LABELS_PER_REVIEW = 4096  # of which class is rare
+_PREDICT = np.array([-1])  # numpy compares with an array faster than with a number
+
+# A turn's items and, where answers give reasons, the effects behind its predictions.
+Taken = tuple[slice, Effects | None]
 
 
 class Retired(NamedTuple):
@@ -39,12 +49,17 @@ class Saved(TypedDict):
     step: int
     records: int
     events: int  # refused ones included
+    rebuilt_at: int  # a count of labels, as is the next
+    review_at: int
+    offered_traits: Ints  # the entities' traits that the last rebuild knew of
     streams: slots.Saved
     columns: columns.Saved
     classes: classes.Saved
     scheduler: scheduler.Saved
     buffer: buffers.Saved
+    memory: memory.Saved | None
     ensemble: ensemble.Saved
+    explainer: explainer.Saved | None
 
 
 class Model:
@@ -54,53 +69,78 @@ class Model:
         counts: dict[str, int],
         saved: Saved | None = None,
         timer: Callable[[], float] | None = None,
+        weighs_causes: bool = True,
     ) -> None:
+        """Without `weighs_causes`, steps report no importance."""
+        self._weighs_causes = weighs_causes
         self._config, self._counts, self._timer = config, counts, timer
         self.step, self.records, self._events = (
             (saved["step"], saved["records"], saved["events"]) if saved else (0, 0, 0)
         )
+        self._rebuilt_at, self._review_at = (saved["rebuilt_at"], saved["review_at"]) if saved else (0, 0)
+        self._offered_traits = saved["offered_traits"] if saved else np.zeros(0, np.int64)
         self.streams = slots.Slots(config.max_streams, saved["streams"] if saved else None)
-        self.columns = columns.Columns(config.max_columns, saved["columns"] if saved else None)
+        self.columns = columns.Columns(config.max_columns, config.entities, saved["columns"] if saved else None)
         self.classes = classes.Classes(saved["classes"] if saved else None)
         self._scheduler = scheduler.Scheduler(config, saved["scheduler"] if saved else None)
         self._buffer = buffers.StepBuffer(saved["buffer"] if saved else None)
+        self.memory = memory.Memory(self.columns, saved["memory"] if saved else None)
         self.ensemble = ensemble.Ensemble(config.features == "kernel", saved["ensemble"] if saved else None)
         self.ensemble.make_room(len(self.streams.names))
+        self.memory.has_rare_class = self.ensemble.is_rare
         self.names = Names(self.streams.names, self.columns.names, self.columns.is_text, self.classes.spellings)
+        self.explainer = explainer.Explainer(self.ensemble, saved["explainer"] if saved else None)
+        for slot, name in enumerate(self.streams.names if saved and not saved["memory"] else ()):
+            self.memory.name_stream(slot, checksum(name or ""))
         if saved and self.ensemble.classes and (self.ensemble.wants_rebuild or saved["features"] != config.features):
             self._rebuild()
+        elif saved and not saved["explainer"]:
+            self.explainer.find_causes(self.names, self.memory.subjects, self._history())
 
-    def state(self) -> Saved:
+    def state(self, frozen: bool = False) -> Saved:
         return {
             "features": self._config.features,
             "step": self.step,
             "records": self.records,
             "events": self._events,
+            "rebuilt_at": self._rebuilt_at,
+            "review_at": self._review_at,
+            "offered_traits": self._offered_traits,
             "streams": self.streams.state(),
             "columns": self.columns.state(),
             "classes": self.classes.state(),
             "scheduler": self._scheduler.state(),
             "buffer": self._buffer.state(),
+            "memory": self.memory.state(frozen),
             "ensemble": self.ensemble.state(),
+            "explainer": self.explainer.state(),
         }
 
-    def predict(self, cells: Cells, streams: Coded[str]) -> Served:
+    def predict(self, cells: Cells, streams: Coded[str], times: Floats | None = None) -> tuple[Served, Effects | None]:
         """Answer these events and change nothing. A column or stream that the model has not met is passed over."""
         encoded, found = self.columns.read(cells), [self.streams.find(name, -1) for name in streams.values]
         known = streams.lookup(found, -1)
-        served = self.ensemble.blank_rows(encoded.cells, known, len(self.classes.spellings))
+        served = self.ensemble.blank_rows(encoded.cells, known, len(self.classes.spellings), len(self.memory.subjects))
         if -1 not in found and not np.count_nonzero(encoded.ignored):
             served.complete_at = self._slot_changes
-        self.ensemble.predict(served)
+        if times is not None:
+            served.times = times
+        served.steps.fill(self.step)
+        self.memory.recall(served, known)
+        effects = None
+        if self._config.reasons:
+            effects = self.explainer.predict(served)
+        else:
+            self.ensemble.predict(served)
         if not self.classes.are_in_order:
             shares = np.tile(self.classes.unmodelled_shares(), (len(known), 1))
             self._spread_over_classes(served, np.arange(len(known)), shares)
-        return served
+        return served, effects
 
     def take_events(self, cells: Cells, streams: Coded[str]) -> Served:
         """Rows for `run`. The events' streams and columns may become the model's."""
         matrix, taken = self.take_cells(cells).cells, self.take_streams(streams)
-        return self.ensemble.blank_rows(matrix, taken, len(self.classes.spellings))
+        return self.ensemble.blank_rows(matrix, taken, len(self.classes.spellings), len(self.memory.subjects))
 
     def take_again(self, served: Served) -> bool:
         """As `take_events`, for rows that `predict` gave. False if they will not do, and must be read again."""
@@ -127,30 +167,35 @@ class Model:
         known = [self.streams.find(name, -1) for name in streams.values]
         if -1 in known:
             for code in dict.fromkeys(streams.codes.tolist()):  # in order of arrival
-                known[code] = self.streams.take(streams.values[code])
+                if known[code] < 0 and (slot := self.streams.take(streams.values[code])) >= 0:
+                    known[code] = slot
+                    self.memory.name_stream(slot, checksum(streams.values[code]))
             self.ensemble.make_room(len(self.streams.names))
         taken = streams.lookup(known, -1)
         self.streams.seen[taken] = self.records // ROUND
         return taken
 
-    def run(self, served: Served, rows: Ints, labels: Ints, clocks: Floats) -> Iterator[slice | ClosedStep]:
+    def run(self, served: Served, rows: Ints, labels: Ints, clocks: Floats) -> Iterator[Taken | ClosedStep]:
         """Serve and learn these items in turns, between the scheduler's actions. Yields each turn and closed step."""
         lessons, streams, start = self.classes.teach(labels), served.streams[rows], 0
         if not (cuts := self._scheduler.plan(lessons.labels, clocks)):
-            self._take_turn(served, rows, streams, lessons)
-            yield slice(0, len(rows))
+            yield slice(0, len(rows)), self._take_turn(served, rows, streams, lessons)
             return
         for end, action, cause in [*cuts, (len(rows), -1, -1)]:
             if end > start:
                 turn, start = slice(start, end), end
-                self._take_turn(served, rows[turn], streams[turn], lessons.during(turn))
-                yield turn
+                yield turn, self._take_turn(served, rows[turn], streams[turn], lessons.during(turn))
             if action == CLOSE_STEP:
                 yield self._close_step(float(clocks[cause]))
             elif action == ADD_CLASS:
                 self._add_classes(served, int(lessons.labels[cause]) + 1)
             elif action == REBUILD:
                 self._rebuild()
+
+    @property
+    def modelled(self) -> list[int]:
+        """The class behind each of the ensemble's numbers."""
+        return self.classes.modelled[: self.ensemble.classes]
 
     @property
     def can_close_step(self) -> bool:
@@ -179,32 +224,52 @@ class Model:
             served.streams[np.isin(served.streams, streams)] = -1
             self._buffer.retire_streams(streams)
             self.ensemble.retire_streams(streams)
+            self.memory.retire_streams(streams)
         idle_columns = self.columns.retire(now - COLUMN_IDLE_ROUNDS)
-        if len(idle_columns):
+        is_judged = now % HABIT_TRIAL_ROUNDS == 0
+        traits = self.memory.let_go(idle_columns, self.ensemble.useless_traits() if is_judged else idle_columns[:0])
+        if len(idle_columns) or len(traits):
             self._counts["columns_retired"] += len(idle_columns)
-            served.cells[:, idle_columns] = np.nan
-            self._buffer.retire_columns(idle_columns)
-        if self.ensemble.wants_rebuild or (len(idle_columns) and self.ensemble.uses_columns(idle_columns)):
+            served.cells[:, idle_columns] = served.traits[:, traits[traits < served.traits.shape[1]]] = np.nan
+            self._buffer.retire_columns(idle_columns, traits)
+            self.ensemble.retire_columns(idle_columns, traits)
+            self._offered_traits = np.setdiff1d(self._offered_traits, traits)
+            self.explainer.find_causes(self.names, self.memory.subjects, self._history())
+        if self.ensemble.wants_rebuild:
             self._rebuild()
         return Retired(kept, streams, idle_columns)
 
-    def _take_turn(self, served: Served, rows: Ints, streams: Ints, lessons: Lessons) -> None:
-        labels, shares = lessons
-        if shares is None:
-            self.ensemble.run(served, rows, streams, labels)
+    def _take_turn(self, served: Served, rows: Ints, streams: Ints, lessons: Lessons) -> Effects | None:
+        (labels, shares), effects = lessons, None
+        if len(answered := rows[labels == _PREDICT]):
+            served.steps[answered] = self.step
+        if shares is not None:
+            shares, is_taught = shares[labels == _PREDICT], labels != UNMODELLED
+            rows, streams, labels = rows[is_taught], streams[is_taught], labels[is_taught]
+        self.memory.run(served, rows, streams, labels, partial(self._served_chances, served))
+        if self._config.reasons:
+            samples, effects = self.explainer.run(served, rows, labels)
         else:
-            is_taught = labels != UNMODELLED
-            self.ensemble.run(served, rows[is_taught], streams[is_taught], labels[is_taught])
+            samples = self.ensemble.run(served, rows, streams, labels)
+        if len(samples):
+            own = rows[samples]
+            self._buffer.add(
+                Samples(served.cells.take(own, 0), streams[samples], labels[samples], served.traits.take(own, 0))
+            )
         if shares is not None or not self.classes.are_in_order:
-            predicts = labels == -1
-            self._spread_over_classes(served, rows[predicts], None if shares is None else shares[predicts])
-        if len(samples := (labels >= _ZERO).nonzero()[0]):
-            self._buffer.add(Samples(served.cells.take(rows[samples], 0), streams[samples], labels[samples]))
+            self._spread_over_classes(served, answered, shares)
+        return effects
+
+    def _served_chances(self, served: Served, rows: Ints, label: int) -> Floats:
+        """Only those of earlier steps count. Whether one of this step is ready depends on where the turn began."""
+        if not 0 <= label < len(self.classes.modelled):
+            return np.full(len(rows), np.nan)
+        chances = served.probabilities[rows, self.classes.modelled[label]]
+        return np.where((served.steps[rows] < self.step) & (chances > 0), chances, np.nan)
 
     def _spread_over_classes(self, served: Served, rows: Ints, shares: Floats | None) -> None:
         """The ensemble wrote probabilities by its own numbers. Put them by class, beside the others' shares."""
-        modelled = self.classes.modelled[: self.ensemble.classes]
-        by_class = np.zeros((len(rows), served.probabilities.shape[1]))
+        modelled, by_class = self.modelled, np.zeros((len(rows), served.probabilities.shape[1]))
         by_class[:, modelled] = served.probabilities[rows, : len(modelled)]
         if shares is not None and shares.size:
             by_class[:, : shares.shape[1]] += shares
@@ -218,21 +283,52 @@ class Model:
             self._rebuild()
 
     def _close_step(self, now: float) -> ClosedStep:
-        cells, streams, labels = self._buffer.close_step(len(self.columns.names))
+        step = self._buffer.close_step(len(self.columns.names), len(self.memory.subjects))
+        cells, streams, labels, traits = step
         started = self._timer() if self._timer else 0.0
-        retraining = self.ensemble.retrain(cells, streams, labels)
+        retraining = self.ensemble.retrain(*step)
+        if self.ensemble.labels >= self._review_at:
+            self._review_at = self.ensemble.labels + min(self.ensemble.labels // 4, LABELS_PER_REVIEW)
+            counts = self._buffer.class_counts(self.ensemble.classes)
+            if (halved := self.ensemble.review_thinning(counts)) is not None:
+                self._buffer.halve(halved)
+            self.memory.review_common_class(counts)
+            self.ensemble.wants_rebuild |= self._has_more_to_show(traits)
         if self.ensemble.wants_rebuild:
             self._rebuild()
         seconds = self._timer() - started if self._timer else None
+        if self._weighs_causes:
+            self.explainer.weigh_causes(step)
         self.step += 1
-        return ClosedStep(self.step - 1, None if math.isnan(now) else now, streams, labels, cells, *retraining, seconds)
+        time = None if math.isnan(now) else now
+        return ClosedStep(
+            self.step - 1, time, streams, labels, cells, *retraining, seconds, self.explainer.importance.ranking
+        )
 
     def _history(self) -> Samples:
-        return self._buffer.history(len(self.columns.names))
+        return self._buffer.history(len(self.columns.names), len(self.memory.subjects))
+
+    def _has_more_to_show(self, traits: Singles) -> bool:
+        """A rare class and an entity's past take many labels to show, long after the cells have shown their ranges."""
+        own = self.memory.entity_traits if self.memory.entities else self._offered_traits[:0]
+        if self.ensemble.labels >= 2 * self._rebuilt_at and (self.ensemble.is_rare or len(own)):
+            return True
+        return (
+            len(own) > len(self._offered_traits)
+            and not np.isnan(traits[:, np.setdiff1d(own, self._offered_traits)]).all()
+        )
 
     def _rebuild(self) -> None:
         self._counts["rebuilds"] += 1
-        self.ensemble.rebuild(*self._history(), np.array(self.columns.is_text, bool), self._buffer.open_rows)
+        history, traits = self._history(), self.memory.entity_traits
+        # With late labels, a new trait is in no sample until long after it began.
+        self._rebuilt_at, self._offered_traits = (
+            self.ensemble.labels,
+            np.intersect1d(traits, np.flatnonzero(~np.isnan(history.traits).all(axis=0))),
+        )
+        self.ensemble.rebuild(*history, np.array(self.columns.is_text, bool), traits, self._buffer.open_rows)
+        self.memory.has_rare_class = self.ensemble.is_rare
+        self.explainer.find_causes(self.names, self.memory.subjects, history)
 
     def _retire_classes(self, served: Served, idle: Mask) -> Mask | None:
         for number, label in enumerate(self.classes.modelled):
@@ -245,5 +341,6 @@ class Model:
         if not still_modelled.all():
             served.change_classes(self.ensemble.keep_classes(still_modelled))
             self._buffer.renumber_classes(renumbering(still_modelled))
+            self.memory.renumber_classes(renumbering(still_modelled))
             self._scheduler.set_classes(self.ensemble.classes)
         return ~idle

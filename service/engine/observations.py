@@ -1,6 +1,7 @@
 """What the engine shows its monitor. Streams and columns are numbered slots; classes are numbered by arrival."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,12 @@ class Names:
     classes: list[Label]
 
 
+class Positive(NamedTuple):
+    number: int
+    name: str
+    is_of_two: bool  # the model has just one other class
+
+
 @dataclass(frozen=True)
 class Scored:
     """Labels in the order they were learned, each beside what was served for its event."""
@@ -29,11 +36,15 @@ class Scored:
     margins: NDArray[np.float64]  # the slow chain's, rows by classes; it moves only when a step closes
     majority: NDArray[np.int64]  # the baselines' answers; -1 for none
     repeat_last: NDArray[np.int64]
+    majority_shares: NDArray[np.float32]  # the share that the label's class had when its event was answered
+    compared: NDArray[np.float32]  # another model's probability of the positive class, or NaN
+    flagged: NDArray[np.bool_] | None  # None unless the model gives flags
+    positive: Positive | None  # the class that those two are about
 
 
 @dataclass(frozen=True)
 class ClosedStep:
-    """A step's samples, and what retraining on them did."""
+    """A step's samples, which are not all its labels where a class is thinned, and what retraining on them did."""
 
     number: int
     time: float | None
@@ -46,3 +57,4 @@ class ClosedStep:
     core_set_size: int
     twin_admissions: int
     solve_seconds: float | None  # None unless the engine was given a timer
+    importance: list[dict[str, Any]]

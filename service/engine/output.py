@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -36,11 +37,15 @@ def joined(parts: Sequence[Output]) -> Output:
     for part, own in zip(answers, columns, strict=True):
         probabilities[start : start + len(part.steps), own] = part.probabilities
         start += len(part.steps)
+    flags = [part.flagged for part in answers if part.flagged is not None]
+    reasons = [part.reasons for part in answers if part.reasons is not None]
     predictions = Predictions(
         np.concatenate([none, *(part.positions for part in answers)]),
         probabilities,
         np.concatenate([none, *(part.steps for part in answers)]),
         [spelling for _, spelling in column_of],
+        np.concatenate(flags) if flags else None,
+        list(chain.from_iterable(reasons)) if reasons else None,
     )
     return Output(
         predictions,

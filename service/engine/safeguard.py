@@ -123,7 +123,7 @@ class Trail:
             self._size += _BYTES_PER_CELL * int(
                 (batch.cells.ends - batch.cells.starts).sum()
             ) + _BYTES_PER_RECORD * len(batch)
-        if batch is None or self._size > TRAIL_BYTES:
+        if batch is None or self._size > max(TRAIL_BYTES, len(self._saved)):
             self._save(self._engine.state())
 
     def rewind(self) -> State:

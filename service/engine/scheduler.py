@@ -18,6 +18,7 @@ ADD_CLASS: Final = 2
 # until they have doubled twice; with many, that can add a tenth to the log loss.
 YOUNG_LABELS = 16_384
 _POWERS_OF_FOUR = 0x5555
+EARLY_CUTS = frozenset(4**power for power in range(1, 6))  # counts of labels at which a turn is sure to end
 
 _MOST_CUTS_PER_ITEM = 3
 _OPEN, _LEARNED, _CLASSES = range(3)

@@ -5,20 +5,26 @@ from typing import TypedDict
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask, Singles, grown, only_kept, renumbering, room_for
-from driftchain.models.online.served import Served
+from driftchain.models.online.served import ARRAYS, Served
 
-_BYTES_BESIDE_ARRAYS = 40
+_ARRAYS = *ARRAYS, "baselines", "shares", "compared", "flagged"
+_BYTES_BESIDE_ARRAYS = 56
 
 
 class Saved(TypedDict):
     cells: Floats
     streams: Ints
+    times: Floats
+    traits: Singles
     known: Ints
     input_names: list[str]
     inputs: Singles
     probabilities: Floats
     steps: Ints
     baselines: Ints  # the answers of (majority, repeat last)
+    shares: Singles  # the classes' among the labels before it
+    compared: Singles
+    flagged: Mask
 
 
 class ServedRows(Served):
@@ -27,9 +33,21 @@ class ServedRows(Served):
         cells, streams = (saved["cells"], saved["streams"]) if saved else (np.zeros((0, 0)), np.zeros(0, np.int64))
         super().__init__(cells.copy(), streams.copy(), outputs, len(input_names), 0)
         self._input_names = input_names
-        self.steps, self.baselines = np.zeros(0, np.int64), np.zeros((0, 2), np.int64)
+        self.baselines = np.zeros((0, 2), np.int64)
+        self.shares, self.compared, self.flagged = (
+            np.zeros((0, 0), np.float32),
+            np.zeros(0, np.float32),
+            np.zeros(0, bool),
+        )
         if saved:
+            self.shares, self.compared, self.flagged = (
+                saved["shares"].copy(),
+                saved["compared"].copy(),
+                saved["flagged"].copy(),
+            )
             self.known, self.probabilities = saved["known"].copy(), saved["probabilities"].copy()
+            self.times, self.traits = saved["times"].copy(), saved["traits"].copy()
+            self.is_remembered[:] = True
             self.steps, self.baselines = saved["steps"].copy(), saved["baselines"].copy()
             for column, name in enumerate(saved["input_names"]):
                 if name in input_names:
@@ -39,30 +57,37 @@ class ServedRows(Served):
         return {
             "cells": self.cells[rows],
             "streams": self.streams[rows],
+            "times": self.times[rows],
+            "traits": self.traits[rows],
             "known": self.known[rows],
             "input_names": self._input_names,
             "inputs": self.inputs[rows],
             "probabilities": self.probabilities[rows],
             "steps": self.steps[rows],
             "baselines": self.baselines[rows],
+            "shares": self.shares[rows],
+            "compared": self.compared[rows],
+            "flagged": self.flagged[rows],
         }
 
-    def store(self, rows: Ints, cells: Floats, streams: Ints, all_rows: int, classes: int) -> None:
-        """Put new events in these rows, of `all_rows` that are in use."""
-        if all_rows > len(self.streams):
-            size = room_for(all_rows)
-            self.streams, self.steps = grown(self.streams, size), grown(self.steps, size)
-            self.known, self.stamps = grown(self.known, size), grown(self.stamps, size)
-            self.inputs, self.baselines = grown(self.inputs, size), grown(self.baselines, size)
-        self.cells = grown(self.cells, len(self.streams), cells.shape[1], fill=np.nan)
-        self.probabilities = grown(self.probabilities, len(self.streams), classes)
-        self.cells[rows], self.streams[rows] = cells, streams
-        self.probabilities[rows] = self.inputs[rows] = self.known[rows] = self.stamps[rows] = 0
+    def make_room(self, rows: int, columns: int, classes: int) -> None:
+        if rows > len(self.streams):
+            for name in _ARRAYS:
+                setattr(self, name, grown(getattr(self, name), room_for(rows)))
+        self.cells = grown(self.cells, 0, columns, fill=np.nan)
+        self.probabilities, self.shares = grown(self.probabilities, 0, classes), grown(self.shares, 0, classes)
+
+    def store(self, rows: Ints, cells: Floats, streams: Ints, times: Floats, compared: Floats, is_repeat: Mask) -> None:
+        """Put events in these rows. The memory has had a repeated one already."""
+        self.cells[rows], self.streams[rows], self.times[rows] = cells, streams, times
+        self.compared[rows], self.is_remembered[rows], self.traits[rows] = compared, is_repeat, np.nan
+        self.probabilities[rows] = self.inputs[rows] = self.known[rows] = self.stamps[rows] = self.flagged[rows] = 0
 
     def keep_classes(self, kept: Mask) -> None:
         self.probabilities, self.baselines = only_kept(self.probabilities, kept, 1), renumbering(kept)[self.baselines]
+        self.shares = only_kept(self.shares, kept, 1)
 
     @property
     def row_bytes(self) -> int:
-        arrays = self.cells, self.probabilities, self.inputs
+        arrays = self.cells, self.traits, self.probabilities, self.shares, self.inputs
         return _BYTES_BESIDE_ARRAYS + sum(array.itemsize * int(np.prod(array.shape[1:])) for array in arrays)

@@ -33,7 +33,7 @@ class Divergence:
         count = _rank(np.concatenate((leaders, step.streams)), self._streams, leaders)
         self._leaders = leaders[:count].tolist()
         return {
-            "chain_movement": round(changed / len(step.streams), 4),
+            "chain_movement": round(changed / max(len(step.streams), 1), 4),
             "stream_divergence": [
                 {"stream": self._names.streams[slot], "divergence": round(self._streams.item(slot, _SHARE), 4)}
                 for slot in self._leaders

@@ -9,12 +9,51 @@ Time = Annotated[str, Meta(description="Event time, in ISO 8601 and UTC.")] | No
 
 
 class Scores(TypedDict):
-    """Scored on the answers as they were served, over the labels of one step."""
+    """Scored on the answers as they were served, over the labels of one step. Null if none had an answer."""
 
-    accuracy: Share
-    balanced_accuracy: Share
-    log_loss: NotRequired[float]
-    calibration_error: NotRequired[Share]
+    accuracy: Share | None
+    balanced_accuracy: Share | None
+    log_loss: NotRequired[float | None]
+
+
+class RankingScores(TypedDict):
+    """Of the positive class. Precision and recall are those of the flags. Each is null while nothing defines it."""
+
+    auc: Share | None
+    average_precision: Share | None
+    precision: Share | None
+    recall: Share | None
+
+
+class Quality(Scores, RankingScores):
+    """The ranking figures are over the labels of `ranked`."""
+
+    calibration_error: Share | None
+
+
+class Ranked(TypedDict):
+    """The step's answered labels, and as large a share of the earlier ones as gives 100 of the rarer side."""
+
+    positive: str
+    labels: int
+    positives: int
+    rate: Share
+    predicted_rate: Share
+    flag_rate: Share | None
+
+
+class Comparison(RankingScores):
+    """The model of `compare`, given as many flags as were served, and the served answers on the same labels."""
+
+    labels: int
+    served: RankingScores
+
+
+class Importance(TypedDict):
+    """A feature's share of all the effects on the answers."""
+
+    feature: str
+    importance: Share
 
 
 class Baselines(TypedDict):
@@ -55,13 +94,17 @@ class StepMessage(TypedDict):
     step: int
     time: Time
     labels: int
-    quality: Scores
+    unanswered: Annotated[int, Meta(description="Labels of events from before the first label.")]
+    quality: Quality
+    ranked: Ranked | None
+    compare: Comparison | None
     baselines: Baselines
     class_balance: dict[str, Share]
     chain_movement: Annotated[Share, Meta(description="The share of the step's decisions that retraining changed.")]
     stream_divergence: list[StreamDivergence]
     feature_shift: list[ShiftedFeature]
     effect_change: list[ChangedEffect]
+    importance: list[Importance]
     core_set_size: int
     twin_admissions: int
     solve_seconds: float | None

@@ -32,7 +32,7 @@ class Monitor:
 
     def __init__(self, names: Names, saved: Saved | None = None, first_step: int = 0) -> None:
         self._names, self._first_step = names, first_step
-        self._quality = StepQuality(saved["quality"] if saved else None)
+        self._quality = StepQuality(names.classes, saved["quality"] if saved else None)
         self._episodes = Episodes(names, saved["episodes"] if saved else None)
         self._shift = FeatureShift(names, saved["shift"] if saved else None)
         self._effects = EffectChange(names, saved["effects"] if saved else None)
@@ -48,6 +48,10 @@ class Monitor:
     @property
     def feature_shift(self) -> list[Message]:
         return self._shift.ranking
+
+    @property
+    def class_counts(self) -> Floats:
+        return self._quality.class_counts
 
     def open_alarms(self) -> list[Message]:
         return self._episodes.open_alarms()
@@ -68,11 +72,11 @@ class Monitor:
             "kind": "step",
             "step": step.number,
             "time": _iso(step.time),
-            "labels": len(step.labels),
-            **self._quality.close(self._names.classes),
+            **self._quality.close(),
             **self._divergence.see(step),
             "feature_shift": self._shift.ranking,
             "effect_change": self._effects.ranking,
+            "importance": step.importance,
             "core_set_size": step.core_set_size,
             "twin_admissions": step.twin_admissions,
             "solve_seconds": step.solve_seconds,

@@ -1,103 +1,127 @@
-"""Scores the served answers and the baselines over the open step."""
+"""Scores the served answers and the baselines over the open step, on the same events."""
 
 from typing import Any, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, grown, only_kept
+from driftchain.models.arrays import Floats, Ints, Mask, Singles, grown, only_kept
 from driftchain.models.compiled import compiled
 from driftchain.service.engine.observations import Scored
-from driftchain.service.monitoring import scoring
+from driftchain.service.monitoring import ranking, scoring
+from driftchain.service.monitoring.ranking import COARSE_BINS, Ranking
 from driftchain.service.monitoring.scoring import Outcomes, Scorecard, log_loss
 from driftchain.streams.event import Label
 from driftchain.streams.messages import class_name
 
-_LABELS, _SERVED, _MAJORITY, _REPEAT_LAST = range(4)
+# A step may hold one positive or none. So ranking figures reach back until they have so many of each side.
+RANKED_LABELS = 100
+_LABELS, _SERVED, _MAJORITY, _REPEAT_LAST, _ANSWERED = range(5)
 
 
 class Saved(TypedDict):
     card: scoring.Saved
-    hits: Floats  # for each class: its labels in this step, and how many of them each predictor got right
+    hits: Floats  # for each class: its labels in this step, how many each predictor got right, and how many had answers
     majority_loss: float
     class_counts: Floats  # of all labels so far
+    ranked: ranking.Saved | None  # the open step's labels
+    ranked_before: ranking.Saved | None  # those of earlier steps, faded
 
 
 class StepQuality:
-    def __init__(self, saved: Saved | None = None) -> None:
-        self._card = Scorecard(saved["card"] if saved else None)
-        self._hits = np.array(saved["hits"]) if saved else np.zeros((0, 4))
+    def __init__(self, classes: list[Label], saved: Saved | None = None) -> None:
+        """`classes` is a live view."""
+        self._classes, self._card = classes, Scorecard(saved["card"] if saved else None)
+        self._hits = np.array(saved["hits"]) if saved else np.zeros((0, _ANSWERED + 1))
         self._majority_loss = saved["majority_loss"] if saved else 0.0
-        self._class_counts = np.array(saved["class_counts"]) if saved else np.zeros(0)
+        self.class_counts = np.array(saved["class_counts"]) if saved else np.zeros(0)
+        self._ranked = Ranking(COARSE_BINS, saved["ranked"] if saved else None)
+        self._before = Ranking(COARSE_BINS, saved["ranked_before"] if saved else None)
 
     def state(self) -> Saved:
-        card, loss = self._card.state(), self._majority_loss
-        return {"card": card, "hits": self._hits, "majority_loss": loss, "class_counts": self._class_counts}
+        return {
+            "card": self._card.state(),
+            "hits": self._hits,
+            "majority_loss": self._majority_loss,
+            "class_counts": self.class_counts,
+            "ranked": self._ranked.state(),
+            "ranked_before": self._before.state(),
+        }
 
     def see(self, scored: Scored) -> tuple[Outcomes, Floats]:
         """Also gives the majority baseline's log loss on each label."""
         outcomes, losses = self._card.add(scored.probabilities, scored.labels), np.empty(len(scored.labels))
-        if (classes := self._card.classes) > len(self._hits):
-            self._hits, self._class_counts = grown(self._hits, classes), grown(self._class_counts, classes)
-        answers = scored.labels, outcomes.wrong, scored.majority, scored.repeat_last
-        self._majority_loss = _count(*answers, self._hits, self._class_counts, self._majority_loss, losses)
+        self._ranked.add(scored)
+        if (classes := int(scored.labels.max()) + 1) > len(self._hits):
+            self._hits, self.class_counts = grown(self._hits, classes), grown(self.class_counts, classes)
+        answers = scored.labels, outcomes.wrong, outcomes.confidence, scored.majority, scored.repeat_last
+        self._majority_loss = _count(
+            *answers, scored.majority_shares, self._hits, self.class_counts, self._majority_loss, losses
+        )
         return outcomes, losses
 
-    def close(self, classes: list[Label]) -> dict[str, Any]:
-        """The step's figures, as fields of its message."""
-        card, present = self._card, {label: hits for label, hits in enumerate(self._hits.tolist()) if hits[_LABELS]}
-        card.classes = int(np.count_nonzero(self._class_counts))
-        right = list(map(sum, zip(*present.values(), strict=True)))
-        recalls = list(
-            map(sum, zip(*([hit / hits[_LABELS] for hit in hits] for hits in present.values()), strict=True))
-        )
+    def close(self) -> dict[str, Any]:
+        """The step's figures, as fields of its message. They are None if no event had an answer."""
+        card, by_class = self._card, self._hits.tolist()
+        answered = [hits for hits in by_class if hits[_ANSWERED]]
         served, majority, repeat_last = (
             {
-                "accuracy": round(right[by] / right[_LABELS], 4),
-                "balanced_accuracy": round(recalls[by] / len(present), 4),
+                "accuracy": _share(sum(hits[by] for hits in answered), card.answered),
+                "balanced_accuracy": _share(sum(hits[by] / hits[_ANSWERED] for hits in answered), len(answered)),
             }
             for by in (_SERVED, _MAJORITY, _REPEAT_LAST)
         )
-        served["log_loss"], served["calibration_error"] = (
-            round(card.log_loss or 0.0, 4),
-            round(card.calibration_error or 0.0, 4),
-        )
-        majority["log_loss"] = round(self._majority_loss / right[_LABELS], 4)
+        served["log_loss"] = card.log_loss and round(card.log_loss, 4)
+        served["calibration_error"] = card.calibration_error and round(card.calibration_error, 4)
+        majority["log_loss"] = _share(self._majority_loss, card.answered)
+
+        self._ranked.reach_back(self._before, RANKED_LABELS)
+        figures = self._ranked.figures(4)
+        self._before, self._ranked = self._ranked, self._before
         self._card, self._hits[:], self._majority_loss = Scorecard(), 0, 0.0
         return {
-            "quality": served,
+            "labels": card.labels,
+            "unanswered": card.labels - card.answered,
+            "ranked": figures.pop("ranked"),
+            "compare": figures.pop("compare"),
+            "quality": served | figures,
             "baselines": {"majority": majority, "repeat_last": repeat_last},
             "class_balance": {
-                class_name(classes[c]): round(hits[_LABELS] / right[_LABELS], 4) for c, hits in present.items()
+                class_name(label): _share(hits[_LABELS], card.labels)
+                for label, hits in zip(self._classes, by_class, strict=False)
+                if hits[_LABELS]
             },
         }
 
     def keep_classes(self, kept: Mask) -> None:
-        self._hits, self._class_counts = only_kept(self._hits, kept), only_kept(self._class_counts, kept)
+        self._hits, self.class_counts = only_kept(self._hits, kept), only_kept(self.class_counts, kept)
+
+
+def _share(part: float, whole: float) -> float | None:
+    return round(part / whole, 4) if whole else None
 
 
 @compiled
 def _count(
     labels: Ints,
     wrong: Mask,
+    confidence: Floats,
     majority: Ints,
     repeat_last: Ints,
+    shares: Singles,
     hits: Floats,
     class_counts: Floats,
     total_loss: float,
     losses: Floats,
 ) -> float:
-    seen, known = 0.0, 0
-    for label in range(len(class_counts)):
-        seen, known = seen + class_counts[label], known + (class_counts[label] > 0)
     for row in range(len(labels)):
-        label = labels[row]
-        # The majority baseline's probability is the class's share of the labels so far.
-        losses[row] = log_loss((class_counts[label] + 1) / (seen + row + max(known, 2)))
-        total_loss += losses[row]
-        known += class_counts[label] == 0
+        label, losses[row] = labels[row], 0.0
         class_counts[label] += 1
         hits[label, _LABELS] += 1
-        hits[label, _SERVED] += not wrong[row]
-        hits[label, _MAJORITY] += majority[row] == label
-        hits[label, _REPEAT_LAST] += repeat_last[row] == label
+        if confidence[row]:
+            losses[row] = log_loss(np.float64(shares[row]))
+            total_loss += losses[row]
+            hits[label, _ANSWERED] += 1
+            hits[label, _SERVED] += not wrong[row]
+            hits[label, _MAJORITY] += majority[row] == label
+            hits[label, _REPEAT_LAST] += repeat_last[row] == label
     return total_loss

@@ -1,4 +1,4 @@
-"""Accuracy, log loss and calibration, as step messages, `backtest`, the report and the benchmarks all define them."""
+"""Accuracy, log loss and calibration, as step messages, `backtest` and the report all define them."""
 
 import math
 from typing import NamedTuple, TypedDict
@@ -30,14 +30,13 @@ class Saved(TypedDict):
 
 
 class Scorecard:
-    """No answer is wrong for accuracy, and for log loss it is uniform over all the classes that the card has seen."""
+    """The figures are of the answered events. Those that came before the first label had no answer."""
 
-    def __init__(self, saved: Saved | None = None, classes: int = 0) -> None:
+    def __init__(self, saved: Saved | None = None) -> None:
         self._totals = np.array(
             [saved["labels"], saved["answered"], saved["right"], saved["loss"]] if saved else [0.0] * 4
         )
         self._gaps = np.array(saved["gaps"]) if saved else np.zeros(CONFIDENCE_BINS)
-        self.classes = classes
 
     def state(self) -> Saved:
         labels, answered, right, loss = self._totals.tolist()
@@ -46,7 +45,7 @@ class Scorecard:
     def add(self, probabilities: Floats, labels: Ints) -> Outcomes:
         """Rows by classes, with 0 for a class unknown at the time; a row of zeros is no answer."""
         outcomes = Outcomes(np.empty(len(labels), bool), np.empty(len(labels)), np.empty(len(labels)))
-        self.classes = _score(probabilities, labels, self.classes, self._totals, self._gaps, *outcomes)
+        _score(probabilities, labels, self._totals, self._gaps, *outcomes)
         return outcomes
 
     @property
@@ -54,17 +53,16 @@ class Scorecard:
         return int(self._totals[_LABELS])
 
     @property
-    def loss_of_no_answer(self) -> float:
-        return math.log(max(2, self.classes))
+    def answered(self) -> int:
+        return int(self._totals[_ANSWERED])
 
     @property
     def accuracy(self) -> float | None:
-        return float(self._totals[_RIGHT]) / self.labels if self.labels else None
+        return float(self._totals[_RIGHT]) / self.answered if self.answered else None
 
     @property
     def log_loss(self) -> float | None:
-        labels, answered, _, loss = self._totals.tolist()
-        return (loss + (labels - answered) * self.loss_of_no_answer) / labels if labels else None
+        return float(self._totals[_LOSS]) / self.answered if self.answered else None
 
     @property
     def calibration_error(self) -> float | None:
@@ -82,20 +80,18 @@ def log_loss(probability: float) -> float:
 def _score(
     probabilities: Floats,
     labels: Ints,
-    classes: int,
     totals: Floats,
     gaps: Floats,
     wrong: Mask,
     confidence: Floats,
     loss: Floats,
-) -> int:
+) -> None:
     for row in range(len(labels)):
         label, best, top = labels[row], -1, 0.0
         for candidate in range(probabilities.shape[1]):
             if probabilities[row, candidate] > top:
                 best, top = candidate, probabilities[row, candidate]
         wrong[row], confidence[row], loss[row] = best != label, top, 0.0
-        classes = max(classes, label + 1)
         totals[_LABELS] += 1
         if best >= 0:
             loss[row] = log_loss(probabilities[row, label] if label < probabilities.shape[1] else 0.0)
@@ -103,4 +99,3 @@ def _score(
             totals[_ANSWERED] += 1
             totals[_RIGHT] += best == label
             totals[_LOSS] += loss[row]
-    return classes

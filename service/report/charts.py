@@ -1,9 +1,10 @@
 """The report's SVG. Every text passes through `tag`, which escapes it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from markupsafe import Markup, escape
@@ -12,6 +13,7 @@ from driftchain.models.arrays import Floats
 
 WIDTH, LEFT, RIGHT = 1080, 150, 56
 _NAME_LENGTH = 22
+_SQUARE, _SQUARE_LEFT, _SQUARE_TOP = 260, 52, 10
 
 
 def tag(name: str, *children: str, **attributes: str | float) -> Markup:
@@ -69,10 +71,10 @@ def line_chart(
     bands: Sequence[Band],
     height: int,
 ) -> Markup:
-    """`lines` maps a style to its values, one for the steps between each pair of `edges`."""
+    """`lines` maps a style to its values, one for the steps between each pair of `edges`. NaN has no point."""
     top, bottom = 24, height - 26
     values = np.concatenate(list(lines.values()))
-    levels = _round_levels(float(values.min()), float(values.max()))
+    levels = _round_levels(float(np.nanmin(values)), float(np.nanmax(values)))
 
     def y(value: float) -> float:
         return bottom - (bottom - top) * (value - levels[0]) / (levels[-1] - levels[0])
@@ -94,9 +96,9 @@ def line_chart(
         parts.append(tag("g", tag("title", band.note), *shape, class_=f"band {band.scope}"))
     middles = [timeline.x((start + stop) / 2) for start, stop in pairwise(edges)]
     for style, line in lines.items():
-        points = [f"{x:.1f},{y(value):.1f}" for x, value in zip(middles, line, strict=True)]
+        points = [f"{x:.1f},{y(value):.1f}" for x, value in zip(middles, line, strict=True) if value == value]
         # The first point twice, so that a line of one point still shows as a dot.
-        parts.append(tag("polyline", points=" ".join([points[0], *points]), class_=f"line {style}"))
+        parts.append(tag("polyline", points=" ".join([*points[:1], *points]), class_=f"line {style}"))
     return _picture(title, WIDTH, height, [*parts, *timeline.axis(bottom)])
 
 
@@ -122,25 +124,51 @@ def heat_map(title: str, timeline: Timeline, edges: Sequence[int], rows: Sequenc
 
 
 def reliability_diagram(answers: Floats, confidence: Floats, accuracy: Floats) -> Markup:
-    size, left, top = 260, 52, 10
     low = math.floor(min(confidence.min(), accuracy.min(), 0.5) * 10) / 10
+    parts = _square(low, "confidence", "accuracy")
+    parts.append(tag("path", d=f"M{_SQUARE_LEFT} {_SQUARE_TOP + _SQUARE}l{_SQUARE} -{_SQUARE}", class_="line majority"))
+    for count, said, right in zip(answers, confidence, accuracy, strict=True):
+        note = tag("title", f"{count:,.0f} answers, {said:.1%} sure, {right:.1%} right")
+        x, y = _in_square(said, right, low)
+        parts.append(tag("circle", note, cx=x, cy=y, r=2.5 + 7 * math.sqrt(count / answers.max()), class_="dot"))
+    return _picture("Reliability diagram", _SQUARE_LEFT + _SQUARE + 20, _SQUARE_TOP + _SQUARE + 40, parts)
 
-    def place(share: float) -> float:
-        return size * (share - low) / (1 - low)
 
-    parts = [tag("path", d=f"M{left} {top + size}l{size} -{size}", class_="line majority")]
+def precision_recall_chart(curves: Mapping[str, tuple[Floats, Floats]], flags: tuple[float, float] | None) -> Markup:
+    """`curves` maps a style to its recalls and precisions. A dot marks those of the `flags`."""
+    parts = _square(0.0, "recall", "precision")
+    for style, curve in curves.items():
+        places = zip(*(each[:: -(-len(each) // 400) or 1].tolist() for each in _in_square(*curve, 0.0)), strict=True)
+        parts.append(tag("polyline", points=" ".join(f"{x:.1f},{y:.1f}" for x, y in places), class_=f"line {style}"))
+    if flags:
+        x, y = _in_square(*flags, 0.0)
+        parts.append(
+            tag(
+                "circle",
+                tag("title", f"the flags: recall {flags[0]:.1%}, precision {flags[1]:.1%}"),
+                cx=x,
+                cy=y,
+                r=5,
+                class_="dot",
+            )
+        )
+    return _picture("Precision against recall", _SQUARE_LEFT + _SQUARE + 20, _SQUARE_TOP + _SQUARE + 40, parts)
+
+
+def _in_square(across: Any, up: Any, low: float) -> tuple[Any, Any]:
+    return _SQUARE_LEFT + _SQUARE * (across - low) / (1 - low), _SQUARE_TOP + _SQUARE * (1 - up) / (1 - low)
+
+
+def _square(low: float, across: str, up: str) -> list[Markup]:
+    """The grid and the names for two shares, each from `low` to 1."""
+    size, left, top, parts = _SQUARE, _SQUARE_LEFT, _SQUARE_TOP, []
     for level in np.arange(1, low - 0.01, -0.1 if low >= 0.4 else -0.2):
-        x, y = left + place(level), top + size - place(level)
+        x, y = _in_square(level, level, low)
         parts.append(tag("path", d=f"M{left} {y:.1f}h{size}M{x:.1f} {top}v{size}", class_="grid"))
         parts.append(tag("text", f"{abs(level):.0%}", x=left - 6, y=y + 4, class_="end"))
         parts.append(tag("text", f"{abs(level):.0%}", x=x, y=top + size + 16, class_="middle"))
-    for count, said, right in zip(answers, confidence, accuracy, strict=True):
-        note = tag("title", f"{count:,.0f} answers, {said:.1%} sure, {right:.1%} right")
-        centre = {"cx": left + place(said), "cy": top + size - place(right)}
-        parts.append(tag("circle", note, **centre, r=2.5 + 7 * math.sqrt(count / answers.max()), class_="dot"))
-    parts.append(tag("text", "confidence", x=left + size / 2, y=top + size + 34, class_="middle name"))
-    parts.append(tag("text", "accuracy", transform=f"translate(10 {top + size / 2}) rotate(-90)", class_="middle name"))
-    return _picture("Reliability diagram", left + size + 20, top + size + 40, parts)
+    parts.append(tag("text", across, x=left + size / 2, y=top + size + 34, class_="middle name"))
+    return [*parts, tag("text", up, transform=f"translate(10 {top + size / 2}) rotate(-90)", class_="middle name")]
 
 
 def _picture(title: str, width: int, height: int, parts: Sequence[Markup]) -> Markup:
@@ -148,6 +176,6 @@ def _picture(title: str, width: int, height: int, parts: Sequence[Markup]) -> Ma
 
 
 def _round_levels(low: float, high: float) -> list[float]:
-    gap = next((gap for gap in (0.02, 0.05, 0.1, 0.2, 0.5, 1.0) if (high - low) / gap <= 5), 2.0)
+    gap = next((gap for gap in (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0) if (high - low) / gap <= 5), 2.0)
     last = max(math.ceil(high / gap - 1e-9), 1)
     return [level * gap for level in range(min(math.floor(low / gap + 1e-9), last - 1), last + 1)]

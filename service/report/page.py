@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,16 @@ import numpy as np
 from markupsafe import Markup
 
 from driftchain.models.arrays import Floats
-from driftchain.service.report.charts import Band, Row, Timeline, heat_map, line_chart, reliability_diagram
+from driftchain.service.monitoring.ranking import is_rare
+from driftchain.service.report.charts import (
+    Band,
+    Row,
+    Timeline,
+    heat_map,
+    line_chart,
+    precision_recall_chart,
+    reliability_diagram,
+)
 from driftchain.service.report.periods import Periods
 from driftchain.streams.errors import UserError
 
@@ -18,6 +28,7 @@ if TYPE_CHECKING:
     from driftchain.service.engine.engine import Engine
 
 _STREAMS_SHOWN, _FEATURES_SHOWN = 50, 5
+_POSITIVES_EACH = 100  # in a column of a chart
 _OUTCOMES = {"restored": "restored", "settled": "settled at a worse level", "silent": "fell silent"}
 
 
@@ -51,7 +62,7 @@ class Report:
             undefined=jinja2.StrictUndefined,
         )
         pages.filters |= {"percent": lambda share, digits=1: f"{share:.{digits}%}", "count": "{:,}".format}
-        figures = _figures(self.periods) if self.periods.card.labels else {}
+        figures = _figures(self.periods) if self.periods.card.answered else {}
         return pages.get_template("report.html").render(
             figures, title=self._title, notes=self._notes, card=self.periods.card
         )
@@ -69,8 +80,14 @@ def describe_alarm(message: dict[str, Any]) -> tuple[str, str, str]:
 
 
 def _figures(periods: Periods) -> dict[str, Any]:
-    timeline = _timeline(periods)
+    timeline, ranking = _timeline(periods), periods.ranking.figures()
+    has_ranking = ranking["auc"] is not None
     return {
+        "ranking": ranking if has_ranking else None,
+        "is_rare": has_ranking and is_rare(ranking),
+        "ranking_over_time": has_ranking and _ranking_over_time(periods, timeline, ranking),
+        "curve": has_ranking and _curve(periods, ranking),
+        "importance": periods.importance,
         "means": periods.means(),
         "quality": _quality(periods, timeline),
         "streams": _streams(periods, timeline),
@@ -87,16 +104,47 @@ def _quality(periods: Periods, timeline: Timeline) -> Markup:
     mean, bands = periods.means(starts), [_band(periods, episode) for episode in periods.episodes.values()]
     accuracy = {"majority": mean.majority, "repeat": mean.repeat_last, "served": mean.served}
     loss = {"majority": mean.majority_loss, "served": mean.loss}
-    upper = line_chart("Accuracy", timeline, edges, accuracy, "{:.0%}".format, bands, 230)
-    return upper + line_chart("Log loss", timeline, edges, loss, "{:.2f}".format, bands, 160)
+    upper = line_chart("Accuracy", timeline, edges, accuracy, "{:.1%}".format, bands, 230)
+    return upper + line_chart("Log loss", timeline, edges, loss, "{:.3f}".format, bands, 160)
+
+
+def _ranking_over_time(periods: Periods, timeline: Timeline, overall: dict[str, Any]) -> Markup:
+    ranked = overall["ranked"]
+    starts, edges = _pooled(periods, _POSITIVES_EACH / min(ranked["rate"], 1 - ranked["rate"]), most=80)
+    columns = [periods.ranking_over(start, stop).figures() for start, stop in pairwise([*starts, periods.count])]
+    bands = [_band(periods, episode) for episode in periods.episodes.values()]
+
+    def line(name: str, part: str | None = None) -> Floats:
+        return np.array([((each[part] or {}) if part else each).get(name) for each in columns], np.float64)
+
+    def beside_compared(name: str) -> dict[str, Floats]:
+        return {"compared": line(name, "compare"), "served": line(name)}
+
+    precisions = {"majority": line("rate", "ranked"), **beside_compared("average_precision")}
+    rates = {"majority": line("rate", "ranked"), "served": line("predicted_rate", "ranked")}
+    charts = [
+        line_chart("Avg. precision", timeline, edges, precisions, "{:.2f}".format, bands, 200),
+        line_chart("Positive rate", timeline, edges, rates, "{:.1%}".format, bands, 140),
+    ]
+    if not np.isnan(line("auc")).all():
+        charts.insert(1, line_chart("AUC", timeline, edges, beside_compared("auc"), "{:.2f}".format, bands, 140))
+    return Markup("").join(charts)
+
+
+def _curve(periods: Periods, overall: dict[str, Any]) -> Markup:
+    curves = {"compared": periods.ranking.curve(compared=True), "served": periods.ranking.curve()}
+    return precision_recall_chart(
+        curves, None if overall["precision"] is None else (overall["recall"], overall["precision"])
+    )
 
 
 def _streams(periods: Periods, timeline: Timeline) -> dict[str, Any]:
     alarmed, sizes = {each["stream"] for each in periods.episodes.values()}, periods.streams[:, 0].sum(axis=1)
-    ranked = sorted(periods.stream_rows.items(), key=lambda item: (item[0] not in alarmed, -sizes[item[1]]))
+    answered = [(name, row) for name, row in periods.stream_rows.items() if sizes[row]]
+    ranked = sorted(answered, key=lambda item: (item[0] not in alarmed, -sizes[item[1]]))
     shown = sorted(ranked[:_STREAMS_SHOWN])
     # Wide enough that a typical cell holds some twenty labels.
-    typical_share = float(np.median(sizes[[row for _, row in shown]])) / periods.card.labels
+    typical_share = float(np.median(sizes[[row for _, row in shown]] if shown else 1)) / periods.card.answered
     starts, edges = _pooled(periods, labels_each=20 / typical_share, most=100)
     usual_error = 1 - periods.means().served
     darkest = min(max(3.5 * usual_error, 0.1), usual_error + 0.4, 1.0)
@@ -144,7 +192,7 @@ def _band(periods: Periods, episode: dict[str, Any]) -> Band:
 
 def _pooled(periods: Periods, labels_each: float, most: int) -> tuple[list[int], list[int]]:
     """Columns of whole periods that each hold about this many labels: their first periods, and their edges in steps."""
-    columns = min(most, max(12, periods.card.labels / max(labels_each, 1)))
+    columns = min(most, max(12, periods.card.answered / max(labels_each, 1)))
     size = int(np.ceil(periods.count / columns))
     # The last column takes the remainder, so that a few stray labels never stand alone.
     starts = list(range(0, max(periods.count - size, 1), size))

@@ -7,18 +7,19 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, grown, room_for
 from driftchain.service.engine.observations import Names, Scored
+from driftchain.service.monitoring.ranking import COARSE_BINS, FINE_BINS, Ranking
 from driftchain.service.monitoring.scoring import CONFIDENCE_BINS, Outcomes, Scorecard
 
 PERIODS = 256
 MAX_NAMES = 20_000
 MAX_EPISODES = 500
-LABELS, SERVED, MAJORITY, REPEAT_LAST, LOSS, MAJORITY_LOSS, UNANSWERED = range(7)
+LABELS, SERVED, MAJORITY, REPEAT_LAST, LOSS, MAJORITY_LOSS = range(6)
 # At first every feature's effect changes, because the model is still learning it.
 _LEARNING_LABELS = 2000
 
 
 class Means(NamedTuple):
-    """For each label, over the whole run or for each of some columns."""
+    """For each answered label, over the whole run or for each of some columns."""
 
     served: Any
     majority: Any
@@ -32,8 +33,10 @@ class Periods:
 
     def __init__(self) -> None:
         self.span, self.steps = 1, 0
-        self.totals = np.zeros((UNANSWERED + 1, PERIODS))
-        self.card = Scorecard()
+        self.totals = np.zeros((MAJORITY_LOSS + 1, PERIODS))
+        self.card, self.ranking = Scorecard(), Ranking(FINE_BINS)
+        self._rankings: dict[int, Ranking] = {}  # by period
+        self.importance: list[dict[str, Any]] = []
         self.times = np.full(PERIODS, np.nan)  # of each period's first label
         self.stream_rows: dict[str, int] = {}
         self.streams = np.zeros((0, 2, PERIODS), np.float32)  # labels, and wrong answers
@@ -50,15 +53,28 @@ class Periods:
     def means(self, starts: list[int] | None = None) -> Means:
         """Over the whole run, or over the periods from each of `starts` to the next."""
         totals = self.totals.sum(axis=1) if starts is None else np.add.reduceat(self.totals, starts, axis=1)
-        totals[LOSS] += totals[UNANSWERED] * self.card.loss_of_no_answer
-        return Means(*totals[SERVED:UNANSWERED] / np.maximum(totals[LABELS], 1))
+        return Means(*totals[SERVED:] / np.where(totals[LABELS], totals[LABELS], np.nan))
+
+    def ranking_over(self, start: int, stop: int) -> Ranking:
+        """Of these periods."""
+        whole = Ranking(COARSE_BINS)
+        whole.turn_to(self.ranking.positive)
+        for part in filter(None, map(self._rankings.get, range(start, stop))):
+            part.turn_to(self.ranking.positive)
+            whole.merge(part)
+        return whole
 
     def see_labels(self, step: int, names: Names, scored: Scored, outcomes: Outcomes, majority_losses: Floats) -> None:
         period, answered = self._period(step), outcomes.confidence > 0
         self.card.add(scored.probabilities, scored.labels)
-        right = [~outcomes.wrong, scored.majority == scored.labels, scored.repeat_last == scored.labels]
-        losses = [outcomes.loss.sum(), majority_losses.sum(), np.count_nonzero(~answered)]
-        self.totals[:, period] += np.array([len(scored.labels), *map(np.count_nonzero, right), *losses])
+        self.ranking.add(scored)
+        self._rankings.setdefault(period, Ranking(COARSE_BINS)).add(scored)
+        right = [
+            ~outcomes.wrong,
+            *((each == scored.labels) & answered for each in (scored.majority, scored.repeat_last)),
+        ]
+        losses = [outcomes.loss.sum(), majority_losses.sum()]
+        self.totals[:, period] += np.array([*map(np.count_nonzero, [answered, *right]), *losses])
         self.times[period] = np.fmin(self.times[period], scored.times[0])
 
         confidence, count = outcomes.confidence[answered], self.reliability.shape[1]
@@ -67,7 +83,7 @@ class Periods:
 
         slots, inverse = np.unique(scored.streams, return_inverse=True)
         rows = np.array([self._stream_row(names.streams[slot] if slot >= 0 else None) for slot in slots.tolist()])
-        counts = np.column_stack([np.bincount(inverse), np.bincount(inverse, outcomes.wrong)])
+        counts = np.column_stack([np.bincount(inverse, answered), np.bincount(inverse, outcomes.wrong & answered)])
         self.streams = grown(self.streams, room_for(len(self.stream_rows)))
         self.streams[rows[rows >= 0], :, period] += counts[rows >= 0]
 
@@ -83,7 +99,7 @@ class Periods:
                 self.episodes[message["episode"]]["end"] = message
 
     def _see_features(self, step: dict[str, Any]) -> None:
-        period = self._period(step["step"])
+        period, self.importance = self._period(step["step"]), step["importance"]
         moves = [(self.shifts, each["feature"], each["shift"]) for each in step["feature_shift"] if each["stands_out"]]
         if self.totals[LABELS, :period].sum() > _LEARNING_LABELS:
             moves += [(self.effects, each["feature"], each["change"]) for each in step["effect_change"]]
@@ -100,6 +116,7 @@ class Periods:
     def _period(self, step: int) -> int:
         while step >= self.span * PERIODS:
             self.span *= 2
+            self._rankings = {half: self.ranking_over(2 * half, 2 * half + 2) for half in range(PERIODS // 2)}
             tables: list[tuple[Any, np.ufunc, float]] = [(self.totals, np.add, 0), (self.streams, np.add, 0)]
             tables += [(sizes, np.maximum, 0) for sizes in (*self.shifts.values(), *self.effects.values())]
             for table, combine, empty in (*tables, (self.times, np.fmin, np.nan)):

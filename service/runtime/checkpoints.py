@@ -3,11 +3,12 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from driftchain.models.arrays import State
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.runtime.recovery import WAYS_OUT, new_engine, recover, save_engine
+from driftchain.service.runtime.recovery import WAYS_OUT, begin_saving, new_engine, recover, save_engine
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.connection import BrokerError
@@ -16,12 +17,23 @@ from driftchain.streams.kafka.state_log import StateLog
 from driftchain.streams.records import Answers, Positions
 from driftchain.streams.spans import parse_duration
 from driftchain.streams.state.journal import Entry
-from driftchain.streams.state.snapshots import Damaged, Mark
+from driftchain.streams.state.snapshots import Damaged, Mark, Sealing
 
 log = logging.getLogger(__name__)
 
 # However large the state, making snapshots takes at most an eighth of the worker's time.
 WORK_PER_SNAPSHOT = 8
+# Of the entities' rows, between two transactions.
+SEALED_AT_A_TIME = 8 << 20
+
+
+@dataclass
+class _Unsealed:
+    sealing: Sealing
+    mark: Mark
+    begun_at: int  # an offset of the state topic
+    archived_as: float | None  # the time, if it is to be a rollback point
+    seconds: float  # of work so far
 
 
 class Checkpoints:
@@ -39,6 +51,7 @@ class Checkpoints:
         # A replay counts as work, so a model that keeps crashing still gets a new snapshot.
         self._snapshot_due = time.thread_time() + self._work_between
         self._archive_due = 0.0
+        self._unsealed: _Unsealed | None = None
 
     def close(self) -> None:
         self._publisher.close()
@@ -72,7 +85,7 @@ class Checkpoints:
     def replace(self, engine: Engine, sequence: int, positions: Positions) -> None:
         """Make `engine` the model's state, after the entry `sequence`. It counts only once the whole of it is in."""
         mark = self._mark_after(engine, sequence, positions)
-        self.log.add_snapshot(save_engine(engine, mark), mark)
+        self.log.add_snapshot(save_engine(engine, mark), mark, self.log.end())
         while not self.log.last_transaction_is_next:
             self.commit(Answers(), None)
         self.commit(Answers(), Entry("replace", mark))
@@ -86,7 +99,7 @@ class Checkpoints:
 
     @property
     def busy(self) -> bool:
-        return self.log.busy
+        return self.log.busy or self._unsealed is not None
 
     @property
     def wants_commit(self) -> bool:
@@ -97,7 +110,7 @@ class Checkpoints:
         if self.busy:
             return
         if time.time() >= self._archive_due:
-            self.log.archive(self._take_snapshot(engine), self.mark, time.time())
+            self._take_snapshot(engine, time.time())
             self._archive_due = time.time() + self._history_interval
         elif time.thread_time() >= self._snapshot_due and self.mark.sequence > self._snapshot_sequence:
             self._take_snapshot(engine)
@@ -106,6 +119,7 @@ class Checkpoints:
         if entry:
             self.mark = entry.mark
         was_busy = self.busy
+        self._seal_more()
         positions = entry.mark.positions if entry else {}
         self._publisher.commit(answers, *self.log.next_records(entry), positions, self.meanwhile)
         if was_busy and not self.busy:
@@ -127,15 +141,26 @@ class Checkpoints:
         while self.busy:
             self.commit(Answers(), None)
 
-    def _take_snapshot(self, engine: Engine) -> bytes:
+    def _take_snapshot(self, engine: Engine, archived_as: float | None = None) -> None:
         log.debug("snapshot begun", extra={"model": self._model})
-        started = time.thread_time()
-        sealed = save_engine(engine, self.mark)
-        self.log.add_snapshot(sealed, self.mark)
-        self._snapshot_sequence = self.mark.sequence
-        self._snapshot_due = started + max(self._work_between, WORK_PER_SNAPSHOT * (time.thread_time() - started))
-        self._status.snapshot_written(len(sealed))
-        return sealed
+        started, self._snapshot_sequence = time.thread_time(), self.mark.sequence
+        sealing = begin_saving(engine, self.mark)
+        self._unsealed = _Unsealed(sealing, self.mark, self.log.end(), archived_as, time.thread_time() - started)
+
+    def _seal_more(self) -> None:
+        if not (own := self._unsealed):
+            return
+        started, is_whole = time.thread_time(), own.sealing.advance(SEALED_AT_A_TIME)
+        own.seconds += time.thread_time() - started
+        if is_whole:
+            self._unsealed, sealed = None, own.sealing.sealed
+            self.log.add_snapshot(sealed, own.mark, own.begun_at)
+            if own.archived_as:
+                self.log.archive(sealed, own.mark, own.archived_as)
+            self._snapshot_due = (
+                time.thread_time() + max(self._work_between, WORK_PER_SNAPSHOT * own.seconds) - own.seconds
+            )
+            self._status.snapshot_written(len(sealed))
 
     def _mark_after(self, engine: Engine, sequence: int, positions: Positions) -> Mark:
         return Mark(sequence + 1, time.time(), engine.step, engine.counts["events"], positions)

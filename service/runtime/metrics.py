@@ -19,6 +19,7 @@ _ERROR_KINDS = ("transaction", "restore", "gap", "snapshot", "trim", "internal")
 _COUNTERS = {
     "events": "Events answered.",
     "events_repeated": "Events that came again with the same id and content; answered, and not learned again.",
+    "events_flagged": "Events flagged under threshold or flag_rate.",
     "labels_learned": "Labels learned.",
     "labels_duplicate": "Second labels for one event; not learned.",
     "labels_unmatched": "Labels that expired with no event.",
@@ -50,6 +51,7 @@ _GAUGES = {
     "classes": "Classes known.",
     "columns": "Columns with a slot.",
     "categories": "Text categories known.",
+    "entities": "Values of id fields that are remembered.",
     "waiting_events": "Events waiting for their label.",
     "waiting_labels": "Labels waiting for their event.",
     "waiting_sample_rate": "Share of unlabelled events that are kept for their label.",
@@ -61,6 +63,12 @@ _GAUGES = {
     "balanced_accuracy": "Mean recall over the classes of the last step.",
     "log_loss": "Log loss in the last step.",
     "calibration_error": "Mean gap between confidence and accuracy in the last step.",
+    "auc": "Area under the ROC curve of the positive class, over recent labels.",
+    "average_precision": "Average precision of the positive class, over recent labels.",
+    "precision": "Share of recent flags that were positives.",
+    "recall": "Share of recent positives that were flagged.",
+    "positive_rate": "Share of recent labels that were positive, that were predicted to be, and that were flagged.",
+    "feature_importance": "A feature's share of all the effects on the answers.",
     "class_share": "Share of the last step's labels.",
     "chain_movement": "Share of the last step's decisions that retraining the shared link changed.",
     "stream_divergence": "Share of a stream's decisions on which its twin and the shared link differ.",
@@ -74,13 +82,16 @@ _HISTOGRAMS = {
     "restore_duration_seconds": "Time to restore a model.",
     "solve_duration_seconds": "Time to retrain the chains when a step closes.",
 }
+_BY_PREDICTOR = "accuracy", "balanced_accuracy", "log_loss", "auc", "average_precision", "precision", "recall"
+_RATES = {"true": "rate", "predicted": "predicted_rate", "flagged": "flag_rate"}
 _LABELS = {
-    **dict.fromkeys(("accuracy", "balanced_accuracy", "log_loss"), "predictor"),
+    **dict.fromkeys(_BY_PREDICTOR, "predictor"),
     **dict.fromkeys(("alarms", "open_alarms"), "scope"),
     **dict.fromkeys(("stream_alarm", "stream_divergence"), "stream"),
-    **dict.fromkeys(("feature_shift", "effect_change"), "feature"),
+    **dict.fromkeys(("feature_shift", "effect_change", "feature_importance"), "feature"),
     "rejects": "reason",
     "errors": "kind",
+    "positive_rate": "kind",
     "model_phase": "phase",
     "lag_records": "topic",
     "class_share": "class",
@@ -144,13 +155,16 @@ def _service_readings(model: ModelStatus) -> dict[str, Reading]:
 
 
 def _step_readings(step: Mapping[str, Any]) -> dict[str, Reading]:
-    predictors = {"served": step["quality"], **step["baselines"]}
+    predictors = {"served": step["quality"], **step["baselines"], "compare": step["compare"] or {}}
+    ranked = step["ranked"] or {}
     return {
         **{
             measure: {name: scores[measure] for name, scores in predictors.items() if scores.get(measure) is not None}
-            for measure in ("accuracy", "balanced_accuracy", "log_loss")
+            for measure in _BY_PREDICTOR
         },
         "calibration_error": step["quality"]["calibration_error"],
+        "positive_rate": {kind: ranked[name] for kind, name in _RATES.items() if ranked.get(name) is not None},
+        "feature_importance": {entry["feature"]: entry["importance"] for entry in step["importance"]},
         "step": step["step"],
         "step_labels": step["labels"],
         "class_share": dict(sorted(step["class_balance"].items(), key=lambda item: -item[1])[:MAX_CLASSES]),

@@ -17,7 +17,7 @@ from driftchain.streams.batch import Batch, concatenated
 from driftchain.streams.errors import UserError
 from driftchain.streams.state.chunks import Whole
 from driftchain.streams.state.journal import Entry
-from driftchain.streams.state.snapshots import Damaged, Mark, Snapshot, seal, unseal
+from driftchain.streams.state.snapshots import Damaged, Mark, Sealing, Snapshot, seal, unseal
 
 if TYPE_CHECKING:
     from driftchain.streams.kafka.state_log import Stored
@@ -35,6 +35,11 @@ class Recovered(NamedTuple):
 
 def save_engine(engine: Engine, mark: Mark | None = None) -> bytes:
     return seal(Snapshot(engine.config.model_dump(), dict(engine.state()), mark))
+
+
+def begin_saving(engine: Engine, mark: Mark | None) -> Sealing:
+    """The engine may run on while the rest is sealed."""
+    return Sealing(Snapshot(engine.config.model_dump(), dict(engine.state(frozen=True)), mark))
 
 
 def load_engine(sealed: bytes) -> tuple[Engine, Mark | None]:

@@ -8,6 +8,7 @@ from typing import Protocol
 from driftchain.models.arrays import State
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine.engine import Engine
+from driftchain.service.engine.idle_settings import idle_settings
 from driftchain.service.engine.safeguard import Safeguard
 from driftchain.service.runtime.logs import Complaints, log_alarms
 from driftchain.service.runtime.status import ModelStatus
@@ -68,6 +69,7 @@ class Worker:
         self._decoders = {topic: Decoder(topic, topic_config) for topic, topic_config in config.topics.items()}
         self._last_input = time.monotonic()
         self._waiting = Complaints(log, model=name)
+        self._warned: set[str] = set()
         self._may_read_ahead = False
         self._ahead: tuple[Intake, Progress] | None = None
 
@@ -102,6 +104,10 @@ class Worker:
         latencies = time.time() - intake.timestamps[intake.timestamps >= 0] / 1000
         self._status.committed(engine, seconds=seconds, drift=output.drift, reject_codes=codes, latencies=latencies)
         log_alarms(self._name, output.drift)
+        if output.drift:
+            for warning in set(idle_settings(self._config, engine.classes, engine.names.columns)) - self._warned:
+                self._warned.add(warning)
+                log.warning("%s", warning, extra={"model": self._name})
         for fault in output.faults:
             self._status.failed("internal")
             message, _, trace = fault.partition("\n")

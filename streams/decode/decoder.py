@@ -21,7 +21,7 @@ from driftchain.streams.decode.shapes import (
     decode_envelopes,
     decode_flat,
 )
-from driftchain.streams.decode.topics import KEY, ROLES, TopicConfig, is_key
+from driftchain.streams.decode.topics import COMPARED, KEY, ROLES, TopicConfig, is_key
 from driftchain.streams.event import EVENT, Cell, Refusal
 
 _CACHED_NAMES: Final = 50_000
@@ -67,7 +67,14 @@ class Decoder:
         self._familiar: Familiar | None = None
         self._single = {fold_name(config.path(role)) for role in ROLES} - {""}
         self._id_key, self._stream_key = (path if is_key(path) else None for path in (config.id, config.stream))
-        mapped = config.model_dump(exclude_defaults=True).keys() & {*ROLES, "features", "use", "ignore", "categories"}
+        mapped = config.model_dump(exclude_defaults=True).keys() & {
+            *ROLES,
+            "features",
+            "use",
+            "ignore",
+            "categories",
+            "compare",
+        }
         self._takes_envelopes = not (mapped or all_maps or config.role == "labels")
 
     def parse(self, value: bytes | None) -> Parsed | list[Parsed]:
@@ -186,6 +193,8 @@ class Decoder:
             features = fields
             for name in field_map.dropped:
                 del features[name]
+            if field_map.compared in features:
+                features[COMPARED] = features.pop(field_map.compared)
         elif fields[field_map.holder] in (None, ""):
             # An empty object, which `flatten` leaves as "", makes an event. Serializers write null in a label message.
             features, set_apart = {}, fields[field_map.holder] is not None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from driftchain.streams.decode.refusals import MAX_FIELDS, MAX_NAME_LENGTH, Refused, excerpt
-from driftchain.streams.decode.topics import ROLES, TopicConfig, is_key
+from driftchain.streams.decode.topics import COMPARED, ROLES, TopicConfig, is_key
 
 
 @lru_cache(maxsize=20_000)
@@ -51,7 +51,10 @@ class FieldMap:
         self.holder = _find(config.path("features"), names, folded)  # set where it is null, empty or no object
         self.has_features_object = bool(inside)
         is_flat = not (inside or config.features)
-        taken = set(self.roles.values())
+        self.compared = compared = config.compare and (
+            _find(config.compare, names, folded) or _find(f"{holder}.{config.compare}", names, folded)
+        )
+        taken = {*self.roles.values(), compared}
 
         self.features: dict[str, str] = {}  # the name of each feature, by the field that holds it
         self.categories: list[str] = []
@@ -62,6 +65,8 @@ class FieldMap:
                 self.features[source] = name
                 if _listed(config.categories, source, name):
                     self.categories.append(name)
+        if compared and config.role != "labels":
+            self.features[compared] = COMPARED
         self.dropped = [name for name in names if name not in self.features]
         self.required = [name for role, name in self.roles.items() if name and getattr(config, role)]
         # Each feature stands under its own name, and a record with fewer of these fields would be mapped the same way.
@@ -78,7 +83,8 @@ class FieldMap:
 def unmatched_patterns(config: TopicConfig, field_maps: Sequence[FieldMap]) -> list[tuple[str, str]]:
     """`(setting, pattern)` for each pattern that names no field: most likely a typing error."""
     names = {name for field_map in field_maps for name in (*field_map.names, *field_map.inside.values())}
-    return [
+    lacks_compared = config.compare and config.role != "labels" and not any(each.compared for each in field_maps)
+    return [("compare", config.compare or "")] * bool(lacks_compared) + [
         (setting, pattern)
         for setting in ("use", "ignore", "categories")
         for pattern in getattr(config, setting) or ()

@@ -44,6 +44,7 @@ class Familiar(ABC):
 
     def __init__(self, names: list[str], with_text: Collection[str], categories: Collection[str] = ()) -> None:
         self.names, self.with_text, self._categories = names, {*with_text, *categories}, categories
+        self._cell_names = names
         self._features = [(name, _Scalar if name in self.with_text else _Number, _ABSENT) for name in names]
 
     @abstractmethod
@@ -63,7 +64,7 @@ class Familiar(ABC):
             if place in others or place >= len(self.names):
                 values[place::width] = [0.0] * rows
         numbers = np.fromiter(values, np.float64, len(values)).reshape(rows, width)
-        return cells_of_table(self.names, np.ascontiguousarray(numbers[:, : len(self.names)]), others)
+        return cells_of_table(self._cell_names, np.ascontiguousarray(numbers[:, : len(self.names)]), others)
 
 
 class FamiliarEnvelopes(Familiar):
@@ -89,7 +90,7 @@ class FamiliarRows(Familiar):
 
     def __init__(self, field_map: FieldMap, with_text: Collection[str]) -> None:
         super().__init__(list(field_map.features), with_text, field_map.categories)
-        self.field_map = field_map
+        self.field_map, self._cell_names = field_map, list(field_map.features.values())
         defaults = {field_map.roles["label"]: UNSET} | dict.fromkeys(field_map.required, msgspec.NODEFAULT)
         self._parse_as(_struct([*self._features, *((name, _Scalar, defaults.get(name)) for name in field_map.dropped)]))
 

@@ -8,11 +8,16 @@ from driftchain.streams.decode.times import check_time_format
 from driftchain.streams.event import Label
 
 KEY: Final = "$key"
+COMPARED: Final = "$compare"  # the name that the cell of `compare` has in a batch
 ROLES: Final = ("id", "stream", "time", "label")
 
 
 def fold_choice(choice: object) -> object:
     return choice.strip().lower() if isinstance(choice, str) else choice
+
+
+def split_names(names: object) -> object:
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
 
 
 class TopicConfig(BaseModel):
@@ -29,6 +34,9 @@ class TopicConfig(BaseModel):
     use: tuple[str, ...] | None = Field(None, description="The only features to read. `*` matches any text.")
     ignore: tuple[str, ...] = Field((), description="Fields to drop. They are copied nowhere.")
     categories: tuple[str, ...] = Field((), description="Numeric features that are codes, not amounts.")
+    compare: str | None = Field(
+        None, description="The field with another model's probability of `positive`. It is scored, and is no feature."
+    )
     constant_label: Label | None = Field(None, description="The label of every record on the topic.")
     stream_name: str | None = Field(
         None, min_length=1, description="The stream of records that name none; their labels join on that stream only."
@@ -42,10 +50,7 @@ class TopicConfig(BaseModel):
 
     _fold_choices = field_validator("role", mode="before")(fold_choice)
 
-    @field_validator("use", "ignore", "categories", mode="before")
-    @classmethod
-    def _split_names(cls, names: object) -> object:
-        return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
+    _split_names = field_validator("use", "ignore", "categories", mode="before")(split_names)
 
     @field_validator("time_format")
     @classmethod
@@ -60,7 +65,7 @@ class TopicConfig(BaseModel):
             raise ValueError("set label or constant_label, not both")
         if self.role == "labels" and self.id == "":
             raise ValueError("labels need an id to find their events")
-        if any(is_key(path) for path in (self.time, self.label, self.features)):
+        if any(is_key(path) for path in (self.time, self.label, self.features, self.compare)):
             raise ValueError(f"only id and stream can come from {KEY}")
         return self
 

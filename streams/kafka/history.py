@@ -7,8 +7,8 @@ import msgspec
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.own_topics import HISTORY_SECONDS
 from driftchain.streams.kafka.reader import read_range
-from driftchain.streams.records import Message, Partition
-from driftchain.streams.state.chunks import assemble, split
+from driftchain.streams.records import Partition
+from driftchain.streams.state.chunks import Chunk, assemble, split
 from driftchain.streams.state.snapshots import Damaged, Mark
 
 
@@ -40,9 +40,9 @@ class History:
             break
         raise Damaged(f"some of its records are no longer in {self._chunks.topic}")
 
-    def records(self, sealed: bytes, mark: Mark, now: float) -> list[tuple[Partition, Message]]:
+    def records(self, sealed: bytes | bytearray, mark: Mark, now: float) -> list[tuple[Partition, Chunk]]:
         """What to write, in order, to archive a snapshot."""
         offset = self._cluster.offsets([self._chunks], "end")[self._chunks]
         listed = msgspec.json.encode(Archived(now, mark.sequence, mark.step, mark.events, offset))
         chunks = [(self._chunks, chunk) for chunk in split("snapshot", mark.sequence, sealed)]
-        return [*chunks, (self._index, (b"archived", listed))]
+        return [*chunks, (self._index, (b"archived", memoryview(listed)))]

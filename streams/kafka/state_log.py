@@ -7,7 +7,7 @@ from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.history import History
 from driftchain.streams.kafka.reader import read_range
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Partition
-from driftchain.streams.state.chunks import Whole, assemble, split
+from driftchain.streams.state.chunks import Chunk, Whole, assemble, split
 from driftchain.streams.state.journal import Entry
 from driftchain.streams.state.snapshots import Mark, seal
 
@@ -32,7 +32,7 @@ class StateLog:
     def __init__(self, cluster: Cluster, model: str) -> None:
         self._cluster = cluster
         self._partition = Partition(cluster.settings.topic(model, "state"), 0)
-        self._unwritten: deque[tuple[Partition, Message]] = deque()
+        self._unwritten: deque[tuple[Partition, Chunk]] = deque()
         self._snapshots: list[int] = []  # the offsets of good ones
         self.history = History(cluster, model)
 
@@ -41,13 +41,14 @@ class StateLog:
         partition = self._partition
         start = self._cluster.offsets([partition], "first")[partition]
         end = self._cluster.offsets([partition], "end" if fenced else "committed end")[partition]
-        stored = Stored(untouched=start == 0)
+        stored, offsets = Stored(untouched=start == 0), dict[int, int]()
         for whole in assemble(read_range(self._cluster.settings, partition, start, end)):
             # An entry without its last chunk was never made: its input does not count as done.
             if whole.kind == "journal" and whole.ended:
-                stored.entries[whole.sequence] = whole.content
+                stored.entries[whole.sequence], offsets[whole.sequence] = whole.content, whole.offset
             elif whole.kind == "snapshot" and whole.content is not None:
-                stored.snapshots.append(whole)
+                # A large one takes a while to seal, so its journal may begin before it does.
+                stored.snapshots.append(whole._replace(offset=min(whole.offset, offsets.get(whole.sequence + 1, end))))
             stored.untouched &= whole.kind == "snapshot" and whole.content is None
         return stored
 
@@ -63,24 +64,28 @@ class StateLog:
     def last_transaction_is_next(self) -> bool:
         return len(self._unwritten) <= CHUNKS_PER_TRANSACTION
 
-    def add_snapshot(self, sealed: bytes, mark: Mark) -> None:
-        self._snapshots.append(self._cluster.offsets([self._partition], "end")[self._partition])
+    def end(self) -> int:
+        return self._cluster.offsets([self._partition], "end")[self._partition]
+
+    def add_snapshot(self, sealed: bytes | bytearray, mark: Mark, begun_at: int) -> None:
+        """`begun_at` is where the log ended when the snapshot was begun. The journal from there on belongs to it."""
+        self._snapshots.append(begun_at)
         self._unwritten.extend((self._partition, chunk) for chunk in split("snapshot", mark.sequence, sealed))
 
-    def archive(self, sealed: bytes, mark: Mark, now: float) -> None:
+    def archive(self, sealed: bytes | bytearray, mark: Mark, now: float) -> None:
         self._unwritten.extend(self.history.records(sealed, mark, now))
 
     def next_records(
         self, entry: Entry | None
     ) -> tuple[dict[Partition, list[Message]], tuple[Partition, Message] | None]:
         """The state's share of the next transaction, and its receipt: the last chunk of the journal entry."""
-        records = defaultdict(list)
+        records: dict[Partition, list[Message]] = defaultdict(list)
         for _ in range(min(CHUNKS_PER_TRANSACTION, len(self._unwritten))):
-            partition, chunk = self._unwritten.popleft()
-            records[partition].append(chunk)
+            partition, (key, value) = self._unwritten.popleft()
+            records[partition].append((key, bytes(value)))
         if not entry:
             return records, None
-        *chunks, receipt = split("journal", entry.mark.sequence, seal(entry))
+        *chunks, receipt = ((key, bytes(value)) for key, value in split("journal", entry.mark.sequence, seal(entry)))
         records[self._partition] += chunks
         return records, (self._partition, receipt)
 

@@ -1,6 +1,6 @@
 """The newest labelled samples, sliced by step and held as one sub-dataset per stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -14,23 +14,31 @@ class Samples(NamedTuple):
     cells: NDArray[np.float64]
     streams: NDArray[np.int64]
     labels: NDArray[np.int64]
+    traits: NDArray[np.float32]
+
+    def only(self, kept: NDArray[np.bool_]) -> "Samples":
+        return Samples(*(part.compress(kept, 0) for part in self))
 
 
-def joined(parts: Sequence[Samples], width: int) -> Samples:
-    """A copy of the parts end to end. Older ones lack the columns that appeared since."""
-    if parts and parts[0].cells.shape[1] == parts[-1].cells.shape[1] == width:
-        return Samples(*map(np.concatenate, zip(*parts, strict=True)))
-    cells = np.full((sum(len(part.labels) for part in parts), width), np.nan)
-    start = 0
-    for part in parts:
-        cells[start : start + len(part.labels), : part.cells.shape[1]] = part.cells
-        start += len(part.labels)
-    none = np.zeros(0, np.int64)
+_NONE = Samples(np.zeros((0, 0)), np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 0), np.float32))
+
+
+def joined(parts: Sequence[Samples], width: int, traits: int) -> Samples:
+    """A copy of the parts end to end. Older ones lack the columns and traits that appeared since."""
+    cells, streams, labels, all_traits = zip(*parts or [_NONE], strict=True)
     return Samples(
-        cells,
-        np.concatenate([none, *(part.streams for part in parts)]),
-        np.concatenate([none, *(part.labels for part in parts)]),
+        _stacked(cells, width), np.concatenate(streams), np.concatenate(labels), _stacked(all_traits, traits)
     )
+
+
+def _stacked(parts: Sequence[NDArray[Any]], width: int) -> NDArray[Any]:
+    if parts[0].shape[1] == parts[-1].shape[1] == width:
+        return np.concatenate(parts)
+    whole, start = np.full((sum(map(len, parts)), width), np.nan, parts[0].dtype), 0
+    for part in parts:
+        whole[start : start + len(part), : part.shape[1]] = part
+        start += len(part)
+    return whole
 
 
 class Saved(TypedDict):
@@ -48,8 +56,11 @@ class StepBuffer:
         self._closed_rows = sum(len(step.labels) for step in self._closed)
 
     def state(self) -> Saved:
-        width = max((part.cells.shape[1] for part in self._open), default=0)
-        return {"open": [list(joined(self._open, width))], "closed": [list(step) for step in self._closed]}
+        last = (self._open or [_NONE])[-1]
+        return {
+            "open": [list(joined(self._open, last.cells.shape[1], last.traits.shape[1]))],
+            "closed": [list(step) for step in self._closed],
+        }
 
     @property
     def open_rows(self) -> int:
@@ -58,8 +69,8 @@ class StepBuffer:
     def add(self, samples: Samples) -> None:
         self._open.append(samples)
 
-    def close_step(self, width: int) -> Samples:
-        step, self._open = joined(self._open, width), []
+    def close_step(self, width: int, traits: int) -> Samples:
+        step, self._open = joined(self._open, width, traits), []
         self._closed.append(step)
         self._closed_rows += len(step.labels)
         # Columns that are empty so far may or may not have been seen yet, depending on how the input was cut.
@@ -70,9 +81,13 @@ class StepBuffer:
             self._closed_rows -= len(self._closed.pop(0).labels)
         return step
 
-    def history(self, width: int) -> Samples:
+    def history(self, width: int, traits: int) -> Samples:
         """Everything held, oldest first, the open step included."""
-        return joined(self._closed + self._open, width)
+        return joined(self._closed + self._open, width, traits)
+
+    def class_counts(self, classes: int) -> NDArray[np.int64]:
+        """Of the closed steps."""
+        return np.bincount(np.concatenate([_NONE.labels, *(step.labels for step in self._closed)]), minlength=classes)
 
     def retire_streams(self, slots: NDArray[np.int64]) -> None:
         for part in self._closed + self._open:
@@ -83,14 +98,18 @@ class StepBuffer:
 
     def renumber_classes(self, numbers: NDArray[np.int64]) -> None:
         """The samples of a class whose new number is -1 are dropped."""
+        self._change(lambda part: part._replace(labels=numbers[part.labels]).only(numbers[part.labels] >= 0))
 
-        def renumbered(part: Samples) -> Samples:
-            labels = numbers[part.labels]
-            return Samples(part.cells[labels >= 0], part.streams[labels >= 0], labels[labels >= 0])
+    def halve(self, classes: NDArray[np.bool_]) -> None:
+        """Drop a random half of the samples of these classes."""
+        random = np.random.default_rng(self._closed_rows)
+        self._change(lambda part: part.only(~classes[part.labels] | (random.random(len(part.labels)) < 0.5)))
 
-        self._open, self._closed = list(map(renumbered, self._open)), list(map(renumbered, self._closed))
-        self._closed_rows = sum(len(step.labels) for step in self._closed)
-
-    def retire_columns(self, slots: NDArray[np.int64]) -> None:
+    def retire_columns(self, slots: NDArray[np.int64], traits: NDArray[np.int64]) -> None:
         for part in self._closed + self._open:
             part.cells[:, slots[slots < part.cells.shape[1]]] = np.nan
+            part.traits[:, traits[traits < part.traits.shape[1]]] = np.nan
+
+    def _change(self, change: Callable[[Samples], Samples]) -> None:
+        self._open, self._closed = list(map(change, self._open)), list(map(change, self._closed))
+        self._closed_rows = sum(len(step.labels) for step in self._closed)

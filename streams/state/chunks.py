@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Record
+from driftchain.streams.records import MAX_MESSAGE_BYTES, Record
 
 _KEY = re.compile(rb"([a-z]+) (\d+) (\d+)/(\d+)")
+
+Chunk = tuple[bytes, memoryview]  # a record's key and value
 
 
 class Whole(NamedTuple):
@@ -17,10 +19,11 @@ class Whole(NamedTuple):
     ended: bool = False  # whether its last chunk is there
 
 
-def split(kind: str, sequence: int, content: bytes) -> list[Message]:
+def split(kind: str, sequence: int, content: bytes | bytearray) -> list[Chunk]:
+    """Nothing is copied."""
     starts = range(0, len(content), MAX_MESSAGE_BYTES)
     return [
-        (f"{kind} {sequence} {part}/{len(starts)}".encode(), content[start : start + MAX_MESSAGE_BYTES])
+        (f"{kind} {sequence} {part}/{len(starts)}".encode(), memoryview(content)[start : start + MAX_MESSAGE_BYTES])
         for part, start in enumerate(starts, 1)
     ]
 

@@ -1,16 +1,20 @@
 """State as bytes: checksummed, versioned and free of pickle.
 
 magic | CRC-32C of the rest | format | LZ4 frame of: length of the tree | MessagePack tree | the arrays' bytes
+
+In the tree an array is its type, its shape and where its bytes start. A negative start counts from the end.
 """
 
 import math
 import struct
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import crc32c
 import lz4.frame  # type: ignore[import-untyped]
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from driftchain.streams.errors import UserError
 from driftchain.streams.records import Positions
@@ -43,29 +47,65 @@ class Snapshot(msgspec.Struct):
     mark: Mark | None = None  # None outside Kafka
 
 
-def seal(content: object) -> bytes:
-    arrays: list[memoryview] = []
-    size = 0
+@runtime_checkable
+class InPieces(Protocol):
+    """A large array whose owner keeps it as it was until it has been read."""
 
-    def set_aside(value: object) -> object:
-        nonlocal size
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def pieces(self) -> Iterator[NDArray[Any]]: ...
+
+
+class Sealing:
+    """Seals all the content at once, but for one array `InPieces`. That goes last, and `advance` works through it."""
+
+    def __init__(self, content: object) -> None:
+        self._arrays, self._size, self._last_size = list[memoryview](), 0, 0
+        self._pieces: Iterator[NDArray[Any]] = iter(())
+        tree = msgspec.msgpack.encode(content, enc_hook=self._set_aside)
+        self._frame, self._checksum = lz4.frame.LZ4FrameCompressor(block_linked=False), 0
+        self.sealed = bytearray(_MAGIC + _CHECKSUM.pack(0))
+        self._add(_VERSION.pack(FORMAT) + self._frame.begin(_LENGTH.size + len(tree) + self._size + self._last_size))
+        for part in _LENGTH.pack(len(tree)), tree, *self._arrays:
+            self._add(self._frame.compress(part))
+        self._arrays.clear()
+
+    def advance(self, most_bytes: float = math.inf) -> bool:
+        """Whether `sealed` is now whole."""
+        for piece in self._pieces:
+            self._add(self._frame.compress(_bytes_of(piece)))
+            if (most_bytes := most_bytes - piece.nbytes) <= 0:
+                return False
+        self._add(self._frame.flush())
+        _CHECKSUM.pack_into(self.sealed, len(_MAGIC), self._checksum)
+        return True
+
+    def _add(self, part: bytes) -> None:
+        self.sealed += part
+        self._checksum = crc32c.crc32c(part, self._checksum)
+
+    def _set_aside(self, value: object) -> object:
         if isinstance(value, np.generic):
             return value.item()
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            start, self._size = self._size, self._size + value.nbytes
+            self._arrays.append(_bytes_of(value))
+        elif isinstance(value, InPieces) and not self._last_size:
+            self._pieces, self._last_size = value.pieces(), math.prod(value.shape) * value.dtype.itemsize
+            start = -self._last_size
+        else:
             raise TypeError(f"state cannot hold {value!r}")
-        place = msgspec.msgpack.encode([value.dtype.str, value.shape, size])
-        arrays.append(value.ravel().view(np.uint8).data)
-        size += value.nbytes
-        return msgspec.msgpack.Ext(_ARRAY, place)
+        return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode([value.dtype.str, value.shape, start]))
 
-    tree = msgspec.msgpack.encode(content, enc_hook=set_aside)
-    frame = lz4.frame.LZ4FrameCompressor(block_linked=False)
-    parts = [_VERSION.pack(FORMAT), frame.begin(_LENGTH.size + len(tree) + size)]
-    parts += [*map(frame.compress, [_LENGTH.pack(len(tree)), tree, *arrays]), frame.flush()]
-    checksum = 0
-    for part in parts:
-        checksum = crc32c.crc32c(part, checksum)
-    return b"".join([_MAGIC, _CHECKSUM.pack(checksum), *parts])
+
+def seal(content: object) -> bytes:
+    (sealing := Sealing(content)).advance()
+    return bytes(sealing.sealed)
+
+
+def _bytes_of(array: NDArray[Any]) -> memoryview:
+    return array.ravel().view(np.uint8).data
 
 
 def format_of(sealed: bytes) -> int:
@@ -87,6 +127,10 @@ def unseal(sealed: bytes, kind: type[Content]) -> Content:
 
     def take_back(_: int, place: memoryview) -> object:
         dtype, shape, start = msgspec.msgpack.decode(place)
-        return np.frombuffer(body, dtype, math.prod(shape), tree_end + start).reshape(shape).copy()
+        return (
+            np.frombuffer(body, dtype, math.prod(shape), start + (tree_end if start >= 0 else len(body)))
+            .reshape(shape)
+            .copy()
+        )
 
     return msgspec.msgpack.decode(body[_LENGTH.size : tree_end], type=kind, ext_hook=take_back)

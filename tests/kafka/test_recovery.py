@@ -1,14 +1,16 @@
 """A restart from Kafka changes no output, wherever it comes and whatever is damaged, or it says why it cannot go on."""
 
 import itertools
+import json
 import time
 from types import SimpleNamespace
 
 import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
+from driftchain.models.memory import table
 from driftchain.service.engine import engine as engine_module
-from driftchain.service.runtime import worker
+from driftchain.service.runtime import checkpoints, worker
 from driftchain.streams import intake as batch
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka import state_log
@@ -16,6 +18,7 @@ from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.producer import Transactions
 from driftchain.streams.kafka.state_log import StateLog
 from driftchain.streams.state import chunks
+from driftchain.streams.state.snapshots import seal
 from tests.harness.real_parts import wait_for
 from tests.harness.traffic import Traffic, audit
 from tests.kafka.by_hand import Run, assert_same_as_unbroken, delete_topic, rewrite_state
@@ -301,3 +304,42 @@ def test_a_state_topic_that_would_lose_records_is_refused(deployment, partitions
     deployment.cluster.create_topic(deployment.settings.kafka.topic("m", "state"), partitions, **config)
     with pytest.raises(UserError, match=words):
         Run(deployment)
+
+
+@pytest.mark.slow
+def test_answers_go_on_while_entities_are_sealed_and_that_snapshot_is_a_sound_one_to_fall_back_on(
+    deployment, admin, monkeypatch
+):
+    monkeypatch.setattr(checkpoints, "SEALED_AT_A_TIME", 1)
+    events = (
+        json.dumps({"card": f"c{n * 7 % 300}", "x": n % 11, "label": n % 3 == 0}).encode() for n in itertools.count()
+    )
+
+    def snapshot_under_load(run):
+        run.checkpoints._take_snapshot(run.engine)
+        for _ in range(4):
+            run.feed(list(itertools.islice(events, 50)))
+        assert run.checkpoints.busy
+        run.until(lambda: not run.checkpoints.busy)
+
+    for _ in range(2):  # the second trim goes by what the restore found
+        with Run(deployment) as run:
+            monkeypatch.setattr(table, "PIECE_ROWS", 4096)
+            run.feed(list(itertools.islice(events, 1000)))
+            run.until(lambda: not run.checkpoints.busy)
+            monkeypatch.setattr(table, "PIECE_ROWS", 3)
+            snapshot_under_load(run)
+    with Run(deployment) as run:
+        snapshot_under_load(run)
+        expected, newest = (
+            run.engine.state()["model"]["memory"],
+            f"snapshot {run.checkpoints._snapshot_sequence} ".encode(),
+        )
+    rewrite_state(
+        admin,
+        deployment,
+        lambda records: [(key, value[:-1] if key.startswith(newest) else value) for key, value in records],
+    )
+    with Run(deployment) as run:
+        assert run.status.errors["snapshot"] == 1 and run.engine.entities == {"card": 300}
+        assert seal(run.engine.state()["model"]["memory"]) == seal(expected)

@@ -7,7 +7,7 @@ import numpy as np
 from driftchain.models.arrays import writable
 from driftchain.models.features.feature_map import describe
 from driftchain.models.features.map_fitting import fit_feature_map
-from driftchain.models.online.refitting import probe_rows, refit_on
+from driftchain.models.online.refitting import History, probe_rows, refit_on
 from driftchain.models.online.turn import Turn, outputs_for
 
 STREAMS = 4
@@ -18,6 +18,8 @@ class Bench:
 
     def __init__(self, kind, cells, streams, labels, classes=2, history=256):
         self.cells, self.streams, self.labels, self.classes = cells, streams, labels, classes
+        # Members that start only for a rare class are told that there is one.
+        self.traits, self.is_rare = np.zeros((len(cells), 0), np.float32), True
         self.is_text = np.arange(cells.shape[1]) == cells.shape[1] - 1
         self._take_map(fit_feature_map(cells[:history], self.is_text, True, outputs_for(classes)))
         self.member = kind(self.map, classes)
@@ -25,8 +27,9 @@ class Bench:
 
     def rebuild(self, events):
         old = self.features.compact[events][probe_rows(len(events))]
-        history = self.cells[events], self.streams[events], self.labels[events]
-        refit, _ = refit_on(*history, self.is_text, old, True, self.classes, 1.0)
+        samples = self.cells[events], self.streams[events], self.labels[events], self.traits[events]
+        history = History(*samples, np.ones(len(events)), self.is_text, self.is_rare, np.zeros(0, int))
+        refit, _ = refit_on(history, self.cells[events], old, True, self.classes, 1.0)
         self._take_map(refit.feature_map)
         self.member.rebuild(refit)
         return self
@@ -37,7 +40,16 @@ class Bench:
         inputs = np.zeros((len(self.cells), outputs, 1 + width + 1), np.float32)
         margins = np.zeros((len(events), outputs), np.float32)
         turn = Turn(
-            events, events, self.streams[events], labels, margins, self.classes, self.features, self.cells, inputs
+            events,
+            events,
+            self.streams[events],
+            labels,
+            margins,
+            self.classes,
+            self.features,
+            self.cells,
+            self.traits,
+            inputs,
         )
         self.member.run(turn, 1)
         assert not inputs[:, :, [0, -1]].any(), "it wrote to another member's input"

@@ -8,19 +8,19 @@ from driftchain.models.online.member import Input
 from driftchain.models.online.served import Served
 
 INPUTS = [Input("good", 0.3), Input("useless", 0.3)]
-GOOD, USELESS = slice(1, 2), slice(2, 3)
+GOOD, USELESS = slice(2, 3), slice(3, 4)
 
 
 def play(blend, inputs, labels, classes=2):
     """Predict each row and then learn it. Returns the probabilities and the inputs that were left out."""
     count, outputs, width = inputs.shape
     served, spoiled = (
-        Served(np.zeros((count, 0)), np.zeros(count, int), outputs, 1 + width, classes),
-        np.zeros(1 + width, bool),
+        Served(np.zeros((count, 0)), np.zeros(count, int), outputs, 2 + width, classes),
+        np.zeros(2 + width, bool),
     )
-    served.inputs[:, :, 1:] = inputs
+    served.inputs[:, :, 2:] = inputs
     items = np.arange(count).repeat(2), np.column_stack((np.full(count, -1), labels)).ravel()
-    blend.run(served, *items, classes, spoiled)
+    blend.run(served, *items, classes, np.zeros(outputs, np.float32), spoiled)
     return served.probabilities, spoiled
 
 
@@ -37,7 +37,7 @@ def test_it_finds_the_true_weights(classes):
     if classes > 2:
         blend.change_classes(ClassChange(2, np.array([0, 1, -1, -1])))
     probabilities, _ = play(blend, *logistic(20_000, classes), classes)
-    np.testing.assert_allclose(blend.state()["weights"][1:3], [2, 0], atol=0.15)
+    np.testing.assert_allclose(blend.state()["weights"][2:4], [2, 0], atol=0.15)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
 
 
@@ -58,7 +58,7 @@ def test_an_input_that_is_not_finite_is_left_out_and_named():
     inputs, labels = logistic(500)
     inputs[100, 0, 1] = np.nan
     probabilities, spoiled = play(blend := Blend(INPUTS), inputs, labels)
-    assert np.isfinite(probabilities).all() and blend.is_finite and spoiled.tolist() == [False, False, True]
+    assert np.isfinite(probabilities).all() and blend.is_finite and spoiled.tolist() == [False, False, False, True]
 
 
 def test_a_state_is_taken_up_by_name_and_a_new_input_starts_with_no_weight():
@@ -74,7 +74,7 @@ def test_a_dropped_inputs_weight_goes_to_one_that_says_the_same():
     inputs[:, :, 1] = inputs[:, :, 0]
     play(blend := Blend(INPUTS), inputs, labels)
     blend.drop(USELESS)
-    np.testing.assert_allclose(blend.state()["weights"][1:3], [2, 0], atol=0.2)
+    np.testing.assert_allclose(blend.state()["weights"][2:4], [2, 0], atol=0.2)
 
 
 def test_a_member_of_no_use_rests_ever_longer_and_stays_once_it_is_of_use():
@@ -90,3 +90,16 @@ def test_a_member_of_no_use_rests_ever_longer_and_stays_once_it_is_of_use():
     lengths = np.diff(np.flatnonzero(np.diff(rested)))[::2]
     assert np.mean(rested[:140]) > 0.7 and lengths[1] == 2 * lengths[0]
     assert not any(rested[-100:])
+
+
+def test_leaning_it_serves_the_whole_answer_and_it_can_stop_after_classes_have_come_and_gone():
+    blend, (inputs, labels) = Blend([INPUTS[0], Input("whole", 0.1, True, True, rare_prior=2.0)]), logistic(600)
+    play(blend, inputs, labels)
+    blend.lean(True)
+    blend.limit_noise(0.01)
+    assert play(blend, np.array([[[1.5, -1.0]]]), labels[:1])[0][0, 1] == pytest.approx(1 / (1 + np.exp(2)), abs=2e-3)
+    blend.change_classes(ClassChange(2, np.array([0, 1, -1])))
+    play(blend, *logistic(20_000, 3), 3)
+    blend.change_classes(ClassChange(3, np.array([0, 1])))
+    blend.lean(False)
+    assert np.linalg.eigvalsh(blend.state()["hessian"]).min() > 0

@@ -66,9 +66,9 @@ def test_trees_find_sharp_thresholds_that_act_together():
 
 def test_a_trees_first_split_has_the_largest_gain_and_its_leaves_a_newton_step():
     random = np.random.default_rng(0)
-    rows = random.integers(boosting.BINS, size=(500, 3)).astype(np.float32)
+    rows = random.integers(boosting.BINS, size=(500, 3))
     is_positive = rows[:, 1] + 20 * random.normal(size=500) > 40
-    columns, thresholds, values = boosting.boost(rows, np.arange(3), is_positive[:, None])
+    columns, cuts, values, _ = boosting.boost(rows.T.astype(np.uint8, order="C"), is_positive[:, None], 24, 0.35)
     start = (is_positive.sum() + 1) / 502
     errors, bend = is_positive - start, start * (1 - start)
 
@@ -76,13 +76,13 @@ def test_a_trees_first_split_has_the_largest_gain_and_its_leaves_a_newton_step()
         return sum(errors[side].sum() ** 2 / (bend * side.sum() + boosting.RIDGE) for side in (goes_right, ~goes_right))
 
     best = max(gain(rows[:, column] > cut) for column in range(3) for cut in range(boosting.BINS))
-    assert gain(rows[:, columns[0, 1]] >= thresholds[0, 1]) == pytest.approx(best, rel=1e-3)
+    assert gain(rows[:, columns[0, 1]] > cuts[0, 1]) == pytest.approx(best, rel=1e-3)
     nodes = np.ones(500, int)
     for _ in range(boosting.DEPTH):
-        nodes = 2 * nodes + (rows[np.arange(500), columns[0, nodes]] >= thresholds[0, nodes])
+        nodes = 2 * nodes + (rows[np.arange(500), columns[0, nodes]] > cuts[0, nodes])
     for node in np.unique(nodes):
-        step = boosting.RATE * errors[nodes == node].sum() / (bend * (nodes == node).sum() + boosting.RIDGE)
-        prior = np.log(start / (1 - start)) / boosting.COUNT
+        step = 0.35 * errors[nodes == node].sum() / (bend * (nodes == node).sum() + boosting.RIDGE)
+        prior = np.log(start / (1 - start)) / 24
         assert values[0, node - boosting.LEAVES, 0] == pytest.approx(prior + step, abs=1e-4)
 
 

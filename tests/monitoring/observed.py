@@ -4,8 +4,10 @@ from dataclasses import fields
 
 import numpy as np
 
-from driftchain.service.engine.observations import ClosedStep, Names, Scored
+from driftchain.service.engine.observations import ClosedStep, Names, Positive, Scored
 from driftchain.service.monitoring.monitor import Monitor
+
+POSITIVE = Positive(1, "1", True)
 
 
 def names(streams=24, columns=4, classes=2):
@@ -28,6 +30,10 @@ def honest(count, streams=24, seed=0, sharpness=3.0):
         margins=np.column_stack([-logits, logits]),
         majority=np.zeros(count, np.int64),
         repeat_last=np.roll(labels, 1),
+        majority_shares=np.full(count, 0.5, np.float32),
+        compared=np.full(count, np.nan, np.float32),
+        flagged=positive > 0.9,
+        positive=POSITIVE,
     )
 
 
@@ -38,7 +44,7 @@ def flip(scored, start, stop, streams=None):
 
 
 def part(scored, start, stop):
-    return Scored(*(getattr(scored, field.name)[start:stop] for field in fields(Scored)))
+    return Scored(*(getattr(scored, field.name)[start:stop] for field in fields(Scored)[:-1]), POSITIVE)
 
 
 def closed(scored, number=0, cells=None, before=None, after=None, own=None):
@@ -54,6 +60,7 @@ def closed(scored, number=0, cells=None, before=None, after=None, own=None):
         core_set_size=7,
         twin_admissions=3,
         solve_seconds=None,
+        importance=[],
     )
 
 
@@ -62,4 +69,6 @@ def episodes(scored):
 
 
 def joined(*parts):
-    return Scored(*(np.concatenate([getattr(each, field.name) for each in parts]) for field in fields(Scored)))
+    return Scored(
+        *(np.concatenate([getattr(each, field.name) for each in parts]) for field in fields(Scored)[:-1]), POSITIVE
+    )

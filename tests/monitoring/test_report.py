@@ -74,7 +74,7 @@ def test_a_long_run_keeps_its_totals_in_bounded_room():
     report, scorecard = report_on(islice(story_events(seed=1), 20_000), step=32)
     periods = report.periods
     assert periods.steps > 2 * PERIODS >= 2 * periods.count
-    assert periods.totals[LABELS].sum() == periods.streams[:, 0].sum() == scorecard.labels
+    assert periods.totals[LABELS].sum() == periods.streams[:, 0].sum() == scorecard.answered
     assert [periods.means().served, periods.means().loss] == pytest.approx([scorecard.accuracy, scorecard.log_loss])
     assert f"<b>{scorecard.accuracy:.1%}</b>" in report.html()
 
@@ -84,7 +84,8 @@ def test_a_long_run_keeps_its_totals_in_bounded_room():
     [
         ([], "nothing to score"),
         ([Event(0, "a", None, {"x": 1.0})], "nothing to score"),
-        ([Event(0, "a", None, {"x": 1.0}, "yes")], "from 1 stream<"),
+        ([Event(0, "a", None, {"x": 1.0}, "yes")], "none had an answer"),
+        ([Event(n, "a", None, {"x": 1.0}, "yes") for n in range(2)], "from 1 stream;"),
         ([Event(n, "a", None, {"x": 1.0}, "yes") for n in range(300)], "step 0"),
         ([Event(n, f"s{n % 900}", 60.0 * n, {"x": n % 7}, n % 5) for n in range(3000)], "50 of 900 streams"),
     ],

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from driftchain.service.engine.observations import Scored
 from driftchain.service.monitoring.monitor import Monitor
-from tests.monitoring.observed import closed, honest, names
+from tests.monitoring.observed import closed, flip, honest, joined, names
 
 ROWS = 500
 
@@ -43,7 +42,8 @@ def test_quality_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     probabilities = rng.dirichlet([3, 2, 2], ROWS)
     labels, majority, last = rng.choice(3, (3, ROWS), p=[0.6, 0.3, 0.1])
-    scored = Scored(labels * 0, labels * 0.0, labels, probabilities, probabilities, majority, last)
+    answered = {"probabilities": probabilities, "majority": majority, "repeat_last": last}
+    scored = replace(honest(ROWS), labels=labels, **answered)
     message = step_message(scored)
     answers = {"served": probabilities.argmax(axis=1), "majority": majority, "repeat_last": last}
     for name, scores in {"served": message["quality"], **message["baselines"]}.items():
@@ -62,9 +62,31 @@ def test_calibration_error_tells_honest_from_overconfident():
     assert quality["calibration_error"] == pytest.approx(1 - quality["accuracy"], abs=2e-4)
 
 
-def test_no_answer_is_wrong_and_uniform():
-    quality = step_message(replace(honest(40), probabilities=np.zeros((40, 2))))["quality"]
-    assert (quality["accuracy"], quality["log_loss"]) == (0, round(np.log(2), 4))
+def test_events_with_no_answer_are_counted_apart_for_the_baselines_too():
+    scored, silent = honest(400), replace(honest(40, seed=1), probabilities=np.zeros((40, 2)))
+    message, alone = step_message(joined(silent, scored)), step_message(scored)
+    assert (message["labels"], message["unanswered"]) == (440, 40)
+    assert all(message[part] == alone[part] for part in ("quality", "baselines", "ranked"))
+    assert set(step_message(silent)["quality"].values()) == {None}
+
+
+def test_ranking_figures_are_the_steps_own_if_it_has_enough_positives():
+    monitor, scored = Monitor(names()), honest(4000, seed=1)
+    step_message(flip(honest(4000), 0, 4000), monitor)
+    quality, scores = step_message(scored, monitor)["quality"], scored.probabilities[:, 1]
+    assert quality["auc"] == pytest.approx(metrics.roc_auc_score(scored.labels, scores), abs=1e-3)
+    assert quality["average_precision"] == pytest.approx(
+        metrics.average_precision_score(scored.labels, scores), abs=2e-3
+    )
+    assert quality["precision"] == pytest.approx(metrics.precision_score(scored.labels, scored.flagged), abs=1e-4)
+    assert quality["recall"] == pytest.approx(metrics.recall_score(scored.labels, scored.flagged), abs=1e-4)
+
+
+def test_ranking_figures_reach_back_over_steps_with_few_positives():
+    monitor, scored = Monitor(names()), replace(honest(500), labels=(np.arange(500) < 4) * 1)
+    ranked = [step_message(scored, monitor)["ranked"] for _ in range(40)]
+    assert [each["positives"] for each in ranked] == [min(4 * step, 100) for step in range(1, 41)]
+    assert ranked[-1]["rate"] == 4 / 500
 
 
 def test_movement_and_divergence_are_shares_of_decisions():

@@ -36,9 +36,10 @@ def fail_on_poison(monkeypatch):
     run = Ensemble.run
 
     def run_or_fail(ensemble, served, rows, *items):
-        run(ensemble, served, rows, *items)
+        samples = run(ensemble, served, rows, *items)
         if (served.cells[rows] == POISON).any():
             raise ZeroDivisionError
+        return samples
 
     monkeypatch.setattr(Ensemble, "run", run_or_fail)
 
@@ -71,6 +72,7 @@ def eventful_records(seed, count=5000):
 class Transcript:
     def __init__(self):
         self.answers, self.probabilities, self.drift, self.refusals = [], [], [], []
+        self.flags, self.reasons = [], []
 
     def feed(self, engine, records):
         return self.note(records, engine.process(records))
@@ -82,6 +84,8 @@ class Transcript:
             known = dict(sorted((str(label), probability) for label, probability in listed if probability))
             self.answers.append((records[position].id, list(known), predictions.steps[row]))
             self.probabilities.append(list(known.values()))
+        self.flags += [] if predictions.flagged is None else predictions.flagged.tolist()
+        self.reasons += predictions.reasons or []
         self.drift += output.drift
         self.refusals += [(records[position].id, refusal.code) for position, refusal in output.refusals]
         return self
@@ -89,6 +93,7 @@ class Transcript:
     def assert_same_as(self, other):
         assert (self.answers, self.refusals) == (other.answers, other.refusals)
         np.testing.assert_allclose(np.concatenate(self.probabilities), np.concatenate(other.probabilities), atol=1e-9)
+        assert (self.flags, self.reasons) == (other.flags, other.reasons)
         assert self.drift == other.drift
 
 

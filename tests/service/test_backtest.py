@@ -32,8 +32,8 @@ def test_scores_by_their_definitions():
     assert (card.accuracy, card.log_loss, card.calibration_error) == (None, None, None)
     card.add(np.zeros((1, 0)), np.array([0]))
     card.add(np.array([[0.75, 0.25], [0.75, 0.25], [0.05, 0.95]]), np.array([0, 1, 2]))
-    assert card.accuracy == 1 / 4
-    assert card.log_loss == pytest.approx(-math.log(1 / 3 * 0.75 * 0.25 * 0.001) / 4)
+    assert card.accuracy == 1 / 3
+    assert card.log_loss == pytest.approx(-math.log(0.75 * 0.25 * 0.001) / 3)
     assert card.calibration_error == pytest.approx((2 * 0.25 + 0.95) / 3)
 
 
@@ -43,18 +43,18 @@ def test_the_figures_are_those_of_the_served_predictions_under_the_delay(file, t
     assert [answer["id"] for answer in answers] == list(range(900))
     assert [answer["prediction"] is None for answer in answers] == [True] * 30 + [False] * 870
 
-    pairs = list(zip(answers, labels, strict=True))
-    chances = [a["probabilities"].get(str(label), 0) if a["probabilities"] else 0.5 for a, label in pairs]
-    assert (summary["events"], summary["scored"], summary["rejected"]) == (900, 900, 0)
+    pairs = list(zip(answers, labels, strict=True))[30:]
+    chances = [a["probabilities"].get(str(label), 0) for a, label in pairs]
+    assert (summary["events"], summary["scored"], summary["unanswered"], summary["rejected"]) == (900, 870, 30, 0)
     assert summary["accuracy"] == np.mean([answer["prediction"] == label for answer, label in pairs]) > 0.8
     assert summary["log_loss"] == pytest.approx(-np.log(np.maximum(chances, 0.001)).mean(), abs=1e-6)
     majority = sum(Counter(labels[: row - 29]).most_common(1)[0][0] == labels[row] for row in range(30, 900))
     repeat_last = sum(labels[row - 30] == labels[row] for row in range(30, 900))
     assert summary["baselines"] == {
-        "majority": {"accuracy": majority / 900},
-        "repeat_last": {"accuracy": repeat_last / 900},
+        "majority": {"accuracy": majority / 870},
+        "repeat_last": {"accuracy": repeat_last / 870},
     }
-    assert f"{repeat_last / 900:.2%}" in driftchain("backtest", file, "--label-delay", "30m").stdout
+    assert f"{repeat_last / 870:.2%}" in driftchain("backtest", file, "--label-delay", "30m").stdout
 
 
 def test_other_names_order_and_formats_give_the_same_figures(file, tmp_path):

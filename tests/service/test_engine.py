@@ -16,8 +16,8 @@ from driftchain.streams.state.snapshots import seal, unseal
 from tests.service.drifting import EventEngine, Transcript, engine, eventful_records
 
 SETTINGS = [
-    {},
-    {"features": "linear", "step": 100},
+    {"reasons": 2, "flag_rate": 0.1, "entities": ["colour", "stream"]},
+    {"features": "linear", "step": 100, "threshold": 0.6, "positive": "yes"},
     {"label_wait": "50m", "unlabelled_as": "no", "max_waiting": 100},
     {"max_waiting": 40, "max_streams": 4, "max_columns": 4, "max_classes": 2, "step": "1d", "max_step_labels": 700},
 ]

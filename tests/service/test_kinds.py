@@ -54,11 +54,15 @@ def test_each_is_answered_joined_or_rejected_alike_everywhere(tmp_path, records,
 
     (file := tmp_path / "records.jsonl").write_text("\n".join(map(json.dumps, records)))
     summary = as_json("backtest", file)
-    assert (summary["events"], summary["scored"], summary["rejected"]) == (len(answered), learned, rejected)
+    assert (summary["events"], summary["scored"] + summary["unanswered"], summary["rejected"]) == (
+        len(answered),
+        learned,
+        rejected,
+    )
     assert as_json("check", file)["events"] == len(answered)
 
 
 def test_a_table_row_with_only_an_id_and_a_label_is_that_events_label(tmp_path):
     (file := tmp_path / "rows.csv").write_text("id,amount,card,label\n1,5,a,\n2,6,b,\n1,,,yes\n3,7,a,no\n")
     summary = as_json("backtest", file)
-    assert (summary["events"], summary["scored"]) == (3, 2)
+    assert (summary["events"], summary["scored"] + summary["unanswered"]) == (3, 2)

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -76,15 +77,31 @@ def test_payments_with_a_chargeback_topic(load_example, records, loop):
     assert "example.com" not in json.dumps(found)
 
     answers = serve_all(deployment, "fraud")
-    assert sorted(answer["id"] for answer in answers) == sorted(f"p{number}" for number in range(80_000))
-    frauds = {json.loads(line)["payment_id"] for line in lines(records, "payments/*/chargebacks.jsonl")}
-    late = [answer for answer in answers if int(answer["id"][1:]) >= 40_000]
+    assert sorted(answer["id"] for answer in answers) == sorted(f"p{number}" for number in range(100_000))
+    frauds = {
+        each["payment_id"]: each["reason"] for each in map(json.loads, lines(records, "payments/*/chargebacks.jsonl"))
+    }
+    late = sorted((answer for answer in answers if int(answer["id"][1:]) >= 62_500), key=lambda answer: answer["time"])
     predicted = np.array([answer["probabilities"]["fraud"] for answer in late])
-    is_fraud = np.array([answer["id"] in frauds for answer in late])
-    print(f"\nfraud over the last 20 days: predicted {predicted.mean():.3%}, true {is_fraud.mean():.3%}")
-    assert 0.008 < is_fraud.mean() < 0.012
-    assert abs(predicted.mean() - is_fraud.mean()) <= min(predicted.mean(), is_fraud.mean()) / 5
-    assert predicted[is_fraud].mean() > 3 * predicted[~is_fraud].mean()
+    is_fraud, flagged = np.array([(answer["id"] in frauds, answer["flagged"]) for answer in late]).T
+    named = {
+        "stolen card": "payment.amount, against this customer.card's usual",
+        "tampered terminal": "payment.terminal",
+    }
+    explained = [
+        answer["reasons"][0]["feature"].startswith(named[frauds[answer["id"]]])
+        for answer in compress(late, is_fraud & flagged)
+    ]
+    last_step = [message for message in deployment.read("drift", "fraud") if message["kind"] == "step"][-1]
+    ours, theirs = last_step["quality"]["average_precision"], last_step["compare"]["average_precision"]
+    print(f"\nlast 15 days: predicted {predicted.mean():.3%}, true {is_fraud.mean():.3%}, flagged {flagged.mean():.3%}")
+    print(f"recall {flagged[is_fraud].mean():.0%}, right reasons {np.mean(explained):.0%}")
+    print(f"average precision at the last step: {ours}, and {theirs} for old_score")
+    print(json.dumps(next(compress(reversed(late), (is_fraud & flagged)[::-1]))))
+    assert predicted.mean() == pytest.approx(is_fraud.mean(), rel=0.2)
+    assert flagged.reshape(15, -1).mean(axis=1) == pytest.approx(0.01, rel=0.2)
+    assert flagged[is_fraud].mean() > 0.4 and np.mean(explained) > 0.9
+    assert ours > 3 * theirs
 
 
 @pytest.mark.slow

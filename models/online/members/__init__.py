@@ -2,6 +2,7 @@
 
 from driftchain.models.online.member import Member
 from driftchain.models.online.members.fast_chain import FastChain
+from driftchain.models.online.members.forest import Forest
 from driftchain.models.online.members.neighbours import Neighbours
 from driftchain.models.online.members.running_means import RunningMeans
 from driftchain.models.online.members.slow_chain import SlowChain
@@ -11,4 +12,14 @@ from driftchain.models.online.members.trees import Trees
 from driftchain.models.online.members.twins import Twins
 
 # The slow chain runs first, since others build on its margins.
-MEMBERS: list[type[Member]] = [SlowChain, FastChain, StreamOffsets, Twins, Tiles, Neighbours, Trees, RunningMeans]
+MEMBERS: list[type[Member]] = [
+    SlowChain,
+    FastChain,
+    StreamOffsets,
+    Twins,
+    Tiles,
+    Neighbours,
+    Trees,
+    RunningMeans,
+    Forest,
+]

@@ -31,7 +31,7 @@ class Saved(TypedDict):
 class Neighbours(Member):
     name = "neighbours"
     inputs = (Input("neighbours", 0.15, is_vote=True),)
-    is_nonlinear = needs_history = True
+    is_nonlinear = needs_history = needs_common_classes = True
     least_use = 0.004
 
     def __init__(self, feature_map: FeatureMap, classes: int) -> None:

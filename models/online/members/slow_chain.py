@@ -19,7 +19,7 @@ RELATEDNESS = 2000.0
 # q for each label, so that the chain's memory does not depend on the length of a step.
 NOISE_PER_LABEL = 1e-7
 # Adding the noise costs as much as a small link does. So it is saved up over this many labels.
-LABELS_PER_DRIFT = 1024
+LABELS_PER_DRIFT = 2048
 # On y f. Solving more exactly takes more rounds and predicts no better. One class against many has finer margins.
 TOLERANCE, TOLERANCE_OF_MANY = 0.5, 0.2
 RERUN_LINK_ROWS = 2048

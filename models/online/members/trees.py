@@ -14,8 +14,10 @@ from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.member import Input, Member, Refit
 from driftchain.models.online.members.tile_weights import MEAN, Places, run_table, table_after
 from driftchain.models.online.turn import Turn, outputs_for, signs_for
-from driftchain.models.solvers.boosting import COUNT, DEPTH, LEAVES, boost
+from driftchain.models.solvers.boosting import BINS, DEPTH, LEAVES, boost
 
+COUNT = 24
+RATE = 0.35
 MOST_ROWS = 8192
 LEAST_ROWS = 64
 NOISE = 1e-4
@@ -58,7 +60,13 @@ class Trees(Member):
             self._start(outputs)
             return
         is_positive = signs_for(refit.labels[-MOST_ROWS:], outputs) > 0
-        self._columns, self._thresholds, values = boost(refit.features.wide[-MOST_ROWS:], usable, is_positive)
+        cells = np.ascontiguousarray(refit.features.wide[-MOST_ROWS:].take(usable, axis=1).T)
+        lows = cells.min(axis=1)
+        widths = (cells.max(axis=1) - lows + 1e-6) / (BINS - 0.01)
+        bins = ((cells - lows[:, None]) / widths[:, None]).astype(np.uint8)
+        columns, cuts, values, _ = boost(bins, is_positive, COUNT, RATE)
+        self._columns = usable[columns]
+        self._thresholds = (lows[columns] + (cuts + 1) * widths[columns]).astype(np.float32)
         self._table = np.zeros((COUNT * LEAVES, outputs, 2), np.float32)
         self._table[:, :, MEAN] = values.reshape(-1, outputs)
 

@@ -1,0 +1,1 @@
+"""What each card, device or stream did lately, and the traits that this gives an event."""

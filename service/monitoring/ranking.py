@@ -1,0 +1,190 @@
+"""How well scores rank the positive class, and how good the flags were: AUC, average precision, precision and recall.
+
+Scores are counted in bins of their log odds, so the figures need no list of events. Scores in one bin are ties.
+"""
+
+import math
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from driftchain.models.arrays import Floats, Ints, Mask, Singles
+from driftchain.models.compiled import compiled, jitable, whole
+from driftchain.service.engine.observations import Positive, Scored
+
+WIDEST = 14.0  # in log odds
+FINE_BINS, COARSE_BINS = 1 << 15, 1 << 9
+RARE_SHARE = 0.15
+# The tables of counts: our scores on all answered events, then ours and another model's on those that it has scored.
+_ALL, _SHARED, _COMPARED = range(3)
+# The sums, for the first two of those.
+_LABELS, _POSITIVES, _PREDICTED, _FLAGS, _TRUE_FLAGS = range(5)
+_NO_FLAGS = np.zeros(0, bool)
+
+
+class Saved(TypedDict):
+    positive: list[Any] | None  # the fields of Positive
+    counts: Floats  # tables by (negatives, positives) by bins
+    sums: Floats
+    has_flags: bool
+
+
+class Curve(NamedTuple):
+    """From the highest scores down."""
+
+    recall: Floats
+    precision: Floats
+
+
+class Ranking:
+    def __init__(self, bins: int, saved: Saved | None = None) -> None:
+        self.positive = Positive(*saved["positive"]) if saved and saved["positive"] else None
+        self._has_flags = saved["has_flags"] if saved else False
+        self._counts = np.array(saved["counts"]) if saved else np.zeros((3, 2, bins))
+        self._sums = np.array(saved["sums"]) if saved else np.zeros((2, _TRUE_FLAGS + 1))
+
+    def state(self) -> Saved:
+        return {
+            "positive": list(self.positive) if self.positive else None,
+            "counts": self._counts,
+            "sums": self._sums,
+            "has_flags": self._has_flags,
+        }
+
+    def add(self, scored: Scored) -> None:
+        self.turn_to(scored.positive)
+        if self.positive:
+            flagged, self._has_flags = (
+                _NO_FLAGS if scored.flagged is None else scored.flagged,
+                scored.flagged is not None,
+            )
+            answers = scored.probabilities, scored.labels, self.positive.number, scored.compared, flagged
+            _add(*answers, self._counts, self._sums)
+
+    def turn_to(self, positive: Positive | None) -> None:
+        """Of two classes, the other's scores are the same ones in reverse. Its flags and compared scores are not."""
+        old, self.positive = self.positive, positive
+        if old and old.name != (positive and positive.name):
+            mirrored, (labels, positives, predicted, *_) = (
+                self._counts[_ALL, ::-1, ::-1].copy(),
+                self._sums[_ALL].tolist(),
+            )
+            self.clear()
+            if positive and positive.is_of_two:
+                self._counts[_ALL], self._sums[_ALL, :_FLAGS] = (
+                    mirrored,
+                    (labels, labels - positives, labels - predicted),
+                )
+
+    def merge(self, other: "Ranking") -> None:
+        self._counts += other._counts
+        self._sums += other._sums
+        self._has_flags |= other._has_flags
+
+    def clear(self) -> None:
+        self._counts[:] = self._sums[:] = 0
+
+    def reach_back(self, earlier: "Ranking", least: float) -> None:
+        """Take as much of the earlier counts as gives this many of each side, and leave those empty."""
+        earlier.turn_to(self.positive)
+        _reach_back(self._counts, self._sums, earlier._counts, earlier._sums, least)
+
+    def figures(self, digits: int = 6) -> dict[str, Any]:
+        """Each is None while nothing defines it, and so are `ranked` and `compare` as a whole."""
+        labels, positives, own = self._measure(_ALL, digits)
+        _, _, predicted, flags, _ = self._sums[_ALL].tolist()
+        ranked = compare = None
+        if labels and self.positive:
+            ranked = {"positive": self.positive.name, "labels": round(labels), "positives": round(positives)}
+            ranked |= {"rate": round(positives / labels, 6), "predicted_rate": round(predicted / labels, 6)}
+            ranked["flag_rate"] = round(flags / labels, 6) if self._has_flags else None
+        if labels and self._sums.item(_SHARED, _LABELS):
+            shared, _, served = self._measure(_SHARED, digits)
+            compare = {"labels": round(shared), **self._measure(_COMPARED, digits)[2], "served": served}
+        return own | {"ranked": ranked, "compare": compare}
+
+    def curve(self, compared: bool = False) -> Curve:
+        counts = self._counts[_COMPARED if compared else _ALL, :, ::-1]
+        negatives, positives = counts.cumsum(axis=1)[:, counts[1] > 0]
+        return Curve(positives / counts[1].sum(), positives / (positives + negatives))
+
+    def _measure(self, table: int, digits: int) -> tuple[float, float, dict[str, float | None]]:
+        """The other model is given as many flags as ours gave."""
+        *_, flags, found = self._sums[min(table, _SHARED)].tolist()
+        negatives, positives, auc, average_precision, among_top = _measure(self._counts[table], flags)
+        found = among_top if table == _COMPARED else found
+        figures = {
+            "auc": auc if negatives and positives else None,
+            "average_precision": average_precision if positives else None,
+            "precision": found / flags if flags else None,
+            "recall": found / positives if positives and self._has_flags else None,
+        }
+        return (
+            negatives + positives,
+            positives,
+            {name: each and round(min(each, 1.0), digits) for name, each in figures.items()},
+        )
+
+
+def is_rare(figures: dict[str, Any]) -> bool:
+    """Whether these figures say more than accuracy does."""
+    return bool(figures["ranked"]) and not RARE_SHARE < figures["ranked"]["rate"] < 1 - RARE_SHARE
+
+
+@jitable
+def _bin(probability: float, bins: int) -> Any:
+    log_odds = min(max(math.log(probability / (1 - probability)), -WIDEST), WIDEST)
+    return min(whole((log_odds + WIDEST) * (bins / (2 * WIDEST))), bins - 1)
+
+
+@compiled
+def _add(
+    probabilities: Floats, labels: Ints, positive: int, compared: Singles, flagged: Mask, counts: Floats, sums: Floats
+) -> None:
+    for row in range(len(labels)):
+        top = 0.0
+        for c in range(probabilities.shape[1]):
+            top = max(top, probabilities[row, c])
+        if not top:  # it had no answer
+            continue
+        probability, is_positive = probabilities[row, positive], whole(labels[row] == positive)
+        is_flagged, is_compared = flagged[row] if len(flagged) else False, compared[row] == compared[row]
+        for table in range(1 + is_compared):
+            counts[table, is_positive, _bin(probability, counts.shape[2])] += 1
+            sums[table, _LABELS] += 1
+            sums[table, _POSITIVES] += is_positive
+            sums[table, _PREDICTED] += probability
+            sums[table, _FLAGS] += is_flagged
+            sums[table, _TRUE_FLAGS] += is_flagged * is_positive
+        if is_compared:
+            counts[_COMPARED, is_positive, _bin(np.float64(compared[row]), counts.shape[2])] += 1
+
+
+@compiled
+def _reach_back(counts: Floats, sums: Floats, old_counts: Floats, old_sums: Floats, least: float) -> None:
+    own = min(sums[_ALL, _POSITIVES], sums[_ALL, _LABELS] - sums[_ALL, _POSITIVES])
+    old = min(old_sums[_ALL, _POSITIVES], old_sums[_ALL, _LABELS] - old_sums[_ALL, _POSITIVES])
+    share = 0.0 if own >= least else min((least - own) / old, 1.0) if old > 0 else 1.0
+    for table in range(len(counts) if old_sums[_SHARED, _LABELS] else 1):
+        for side in range(2):
+            for at in range(counts.shape[2]):
+                counts[table, side, at] += share * old_counts[table, side, at]
+                old_counts[table, side, at] = 0
+    for table in range(len(sums)):
+        for at in range(sums.shape[1]):
+            sums[table, at] += share * old_sums[table, at]
+            old_sums[table, at] = 0
+
+
+@compiled
+def _measure(counts: Floats, top: float) -> tuple[float, float, float, float, float]:
+    """Negatives, positives, AUC, average precision, and the positives among the `top` highest scores."""
+    negatives = positives = pairs = precisions = among_top = 0.0
+    for at in range(counts.shape[1] - 1, -1, -1):
+        bad, good = counts[0, at], counts[1, at]
+        pairs += bad * (positives + good / 2)
+        if good:
+            among_top += good * min(max((top - negatives - positives) / (bad + good), 0.0), 1.0)
+            precisions += good * (positives + good) / (negatives + positives + bad + good)
+        negatives, positives = negatives + bad, positives + good
+    return negatives, positives, pairs / (negatives * positives), precisions / positives, among_top
