@@ -322,12 +322,12 @@ class Model:
         self._counts["rebuilds"] += 1
         history, traits = self._history(), self.memory.entity_traits
         # With late labels, a new trait is in no sample until long after it began.
-        self._rebuilt_at, self._offered_traits = (
-            self.ensemble.labels,
-            np.intersect1d(traits, np.flatnonzero(~np.isnan(history.traits).all(axis=0))),
-        )
+        self._offered_traits = np.intersect1d(traits, np.flatnonzero(~np.isnan(history.traits).all(axis=0)))
+        self._rebuilt_at = self.ensemble.labels
         self.ensemble.rebuild(*history, np.array(self.columns.is_text, bool), traits, self._buffer.open_rows)
         self.memory.has_rare_class = self.ensemble.is_rare
+        # The first label may be a rare one, and the early rebuilds show that before a step does.
+        self.memory.review_common_class(np.bincount(history.labels, minlength=max(self.ensemble.classes, 1)))
         self.explainer.find_causes(self.names, self.memory.subjects, history)
 
     def _retire_classes(self, served: Served, idle: Mask) -> Mask | None:

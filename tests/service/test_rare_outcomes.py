@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 from sklearn.metrics import average_precision_score
 
+from driftchain.models.memory.table import ROW
 from driftchain.service import DriftChainClassifier
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.replay.label_delay import delay_labels
@@ -52,6 +53,7 @@ def test_the_first_reason_for_a_flagged_fraud_is_its_cause():
     assert len(leaders & set(frauds.TRUE_REASONS.values())) >= 3
 
 
+@pytest.mark.slow
 def test_the_flag_rate_holds_each_day_across_a_drift():
     made = frauds.generate(ALL, 7, days=20, a_day=3000).drift(10)
     answers = Answers(made.batch, made.label_delay, flag_rate=0.01)
@@ -60,6 +62,7 @@ def test_the_flag_rate_holds_each_day_across_a_drift():
     assert answers.daily_flag_rates(made.times) == pytest.approx(0.01, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_learned_again_soon_after_its_rule_changes():
     random = np.random.default_rng(0)
     cells, is_late = random.normal(size=(90_000, 4)), np.arange(90_000) >= 60_000
@@ -139,6 +142,12 @@ def test_the_state_holds_no_id():
     assert model.entities == {"card": 300}
     assert "secret" not in repr(unseal(seal(model.state()), dict))
     assert b"secret" not in model.state()["model"]["memory"]["table"]["rows"].tobytes()
+
+
+def test_a_rare_first_label_does_not_make_the_good_ones_an_entitys_positives():
+    (model := engine()).process([event(n, "good" if n else "fraud", card=f"c{n % 50}") for n in range(1000)])
+    rows = model.state()["model"]["memory"]["table"]["rows"].view(ROW)
+    assert rows["labels"].sum() > 800 and not rows["positives"].any()
 
 
 def test_a_repeated_event_is_not_taken_for_a_burst():
