@@ -115,8 +115,9 @@ def event_record(event: Event, topic: TopicConfig) -> tuple[bytes, bytes]:
         elif path:
             record[path] = value
     if event.kind != LABEL:
-        features = dict(event.features)
+        features = event.features
         if topic.compare and COMPARED in features:
+            features = dict(features)
             record[topic.compare] = features.pop(COMPARED)
         record.update({holder: features} if (holder := topic.path("features")) else features)
     return (_encode(key) if key and KEY not in key else str(key.get(KEY, event.stream)).encode()), _encode(record)

@@ -109,10 +109,6 @@ class Ensemble:
         return len(self._map.expansion.categories)
 
     @property
-    def chosen_traits(self) -> Ints:
-        return self._map.scaling.traits
-
-    @property
     def labels(self) -> int:
         return self._blend.labels
 

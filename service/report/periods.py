@@ -68,7 +68,9 @@ class Periods:
         period, answered = self._period(step), outcomes.confidence > 0
         self.card.add(scored.probabilities, scored.labels)
         self.ranking.add(scored)
-        self._rankings.setdefault(period, Ranking(COARSE_BINS)).add(scored)
+        if period not in self._rankings:
+            self._rankings[period] = Ranking(COARSE_BINS)
+        self._rankings[period].add(scored)
         right = [
             ~outcomes.wrong,
             *((each == scored.labels) & answered for each in (scored.majority, scored.repeat_last)),

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints
+from driftchain.models.arrays import Floats, Ints, predictions_of
 from driftchain.models.online.ensemble import Ensemble
 from driftchain.models.online.served import Served
 from driftchain.service.engine.explain import causes, importance
@@ -38,8 +38,9 @@ class Explainer:
 
     def predict(self, served: Served, priorities: Floats | None = None) -> Effects:
         """As `Ensemble.predict`."""
-        rows, order = np.arange(len(served.streams)), self.importance.priorities if priorities is None else priorities
-        return run_with_probes(self._ensemble, self.causes, order, served, rows, ~rows, False)[1]
+        rows, labels, _ = predictions_of(len(served.streams))
+        order = self.importance.priorities if priorities is None else priorities
+        return run_with_probes(self._ensemble, self.causes, order, served, rows, labels, False)[1]
 
     def weigh_causes(self, step: Samples) -> None:
         if len(rows := self.importance.events_to_probe(self._ensemble.labels, step.labels)):
