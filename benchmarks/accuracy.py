@@ -20,7 +20,7 @@ from driftchain.models.arrays import grown
 from driftchain.models.online.blend import Blend
 from driftchain.models.online.members import MEMBERS, SlowChain, Twins
 from driftchain.models.online.rota import Rota
-from driftchain.service.engine.served import ServedRows
+from driftchain.service.engine.waiting.served import ServedRows
 
 
 def beside_peers(folder, names):

@@ -57,6 +57,9 @@ class Settings(BaseModel):
 
     kafka: KafkaSettings = Field(default_factory=lambda: KafkaSettings.model_validate({}))
     models: dict[ModelName, ModelConfig]
+    scratch: Path | None = Field(
+        None, description="A folder for the waiting events; the system's temporary one if not set."
+    )
     metrics_host: str = Field("127.0.0.1", description="The address that /metrics, /healthz and /readyz listen on.")
     metrics_port: int = Field(9464, ge=0, le=65535, description="Their port.")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged.")

@@ -13,6 +13,9 @@ Cell = float | str | None
 
 NO_ID: Final = ""
 
+# Probabilities that add up to less than this name no class: the event is likelier to be of one that has had no label.
+LEAST_ANSWER: Final = 0.5
+
 EVENT: Final = 0
 LABEL: Final = 1
 # A record with an id, a label and other fields. The engine tells which it is by what came before it.

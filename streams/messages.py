@@ -12,7 +12,7 @@ from msgspec import UNSET, Meta, UnsetType
 from driftchain.streams.batch import Batch, Coded
 from driftchain.streams.decode.times import write_time
 from driftchain.streams.decode.topics import COMPARED, KEY, ROLES, TopicConfig, is_key
-from driftchain.streams.event import LABEL, Event, Label, Predictions, Reason, Refusal
+from driftchain.streams.event import LABEL, LEAST_ANSWER, Event, Label, Predictions, Reason, Refusal
 
 MAX_REJECT_BYTES: Final = 64 * 1024
 _encode = msgspec.json.Encoder().encode
@@ -24,7 +24,7 @@ class Prediction(msgspec.Struct, gc=False):
     id: Annotated[str | int, Meta(description="The event's id.")]
     stream: str
     time: Annotated[Annotated[datetime, Meta(tz=True)] | None, Meta(description="The event's time, in UTC.")]
-    prediction: Annotated[Label | None, Meta(description="The most probable class; null before any label.")]
+    prediction: Annotated[Label | None, Meta(description="The most probable class; null while it has had no label.")]
     probabilities: Annotated[dict[str, Annotated[float, Meta(ge=0, le=1)]], Meta(description="By class.")]
     step: Annotated[int, Meta(ge=0, description="The step whose chain served the event.")]
     flagged: Annotated[bool, Meta(description="Under threshold or flag_rate.")] | UnsetType = UNSET
@@ -65,7 +65,9 @@ def prediction_messages(batch: Batch, predictions: Predictions) -> list[bytes]:
     cuts = np.flatnonzero((listed[1:] != listed[:-1]).any(axis=1)) + 1
     for rows in map(slice, [0, *cuts], [*cuts, len(positions)]):
         probabilities, known = predictions.probabilities[rows], listed[rows.start]
-        best = probabilities.argmax(axis=1) if known.any() else np.full(len(probabilities), -1)
+        best = np.full(len(probabilities), -1)
+        if known.any():
+            best = np.where(probabilities.sum(axis=1) < LEAST_ANSWER, best, probabilities.argmax(axis=1))
         numbers = [*probabilities[:, known].round(9).T.tolist(), predictions.steps[rows].tolist()]
         columns = [*(column[rows] for column in leading), _encoded(Coded(best, predictions.classes))]
         columns += (_encode(column)[1:-1].split(b",") for column in numbers)

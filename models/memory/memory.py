@@ -3,6 +3,7 @@
 Traits are written when an event is answered, and wait with it for its label. So they hold only what was known then.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Protocol, TypedDict
 
@@ -11,7 +12,7 @@ import numpy as np
 from driftchain.models.arrays import Floats, Ints, Mask, Singles, grown, predictions_of, room_for, writable
 from driftchain.models.compiled import compiled
 from driftchain.models.memory import entities, plan, stream_levels, table
-from driftchain.models.memory.entities import MOST_TRAITS, STREAM
+from driftchain.models.memory.entities import MOST_TRAITS, NONE, STREAM
 from driftchain.models.memory.stream_levels import LEVEL_TRAITS
 from driftchain.models.memory.survey import FEWEST_STREAMS, SAMPLE_EVENTS, survey
 
@@ -96,6 +97,17 @@ class Memory:
         """Those of the fields whose values have come back."""
         places: Ints = self._plan.places[self._plan.fields["returns"] > 0].ravel()
         return places[places >= 0]
+
+    def trait_keys(self) -> list[tuple[int, int, int] | None]:
+        """For each trait in use, its subjects and which of their traits it is: the same in any memory."""
+        keys: list[tuple[int, int, int] | None] = []
+        counts: Counter[tuple[int, int, bool]] = Counter()
+        of_entities = np.isin(np.arange(len(self.subjects)), self._plan.places).tolist()
+        for (whose, about), is_of_entity in zip(self.subjects.tolist(), of_entities, strict=True):
+            counts[whose, about, is_of_entity] += 1
+            place = counts[whose, about, is_of_entity] * (1 if is_of_entity else -1)
+            keys.append(None if whose == NONE else (whose, about, place))
+        return keys
 
     def recall(self, events: Rows, streams: Ints) -> None:
         """Write every row's traits, and change nothing here."""

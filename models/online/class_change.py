@@ -20,6 +20,7 @@ class ClassChange:
 
         A new class starts as one that the last `history` labels never had.
         """
+        self.had, self.sources = had, sources
         self.log_odds = -float(np.log1p(history))
         self.retires = np.count_nonzero(sources >= 0) < had
         self.classes, self.outputs = len(sources), outputs_for(len(sources))

@@ -51,6 +51,13 @@ class Served:
         self.traits = grown(self.traits, 0, other.traits.shape[1], fill=np.nan)
         self.traits[row, : other.traits.shape[1]] = other.traits[0]
 
+    def retire_streams(self, slots: Ints) -> None:
+        self.streams[np.isin(self.streams, slots)] = -1
+
+    def retire_columns(self, columns: Ints, traits: Ints) -> None:
+        self.cells[:, columns[columns < self.cells.shape[1]]] = np.nan
+        self.traits[:, traits[traits < self.traits.shape[1]]] = np.nan
+
     def change_classes(self, change: ClassChange) -> None:
         self.inputs = change.means(self.inputs, 1)
         # The blend's weights change their scale when a third class comes.

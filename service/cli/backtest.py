@@ -22,6 +22,7 @@ from driftchain.service.cli.summary import Scores, as_text
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.idle_settings import idle_settings
+from driftchain.service.engine.lost_labels import lost_labels
 from driftchain.service.replay.batches import replay
 from driftchain.service.replay.label_delay import parse_delay
 from driftchain.streams.batch import Batch
@@ -29,6 +30,7 @@ from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL
 from driftchain.streams.messages import drift_message, prediction_messages
+from driftchain.streams.state.shelf import Shelf, temporary_shelf
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,12 @@ def run(
     label_delay: str | None,
     outputs: Outputs,
     as_json: bool,
+    scratch: Path | None = None,
 ) -> None:
     announce_compiling()
     source = SourceFile(file, model, topic, reading)
-    summary = _backtest(source, model, label_delay, outputs)
+    with temporary_shelf(scratch) as shelf:
+        summary = _backtest(source, model, label_delay, outputs, shelf)
     source.print_rejects()
     if not summary["scored"] + summary["unanswered"]:
         print("nothing was scored: no label was learned; --label names the field that holds it", file=sys.stderr)
@@ -59,7 +63,9 @@ def run(
     print(json.dumps(summary) if as_json else as_text(summary))
 
 
-def _backtest(source: SourceFile, model: ModelConfig, label_delay: str | None, outputs: Outputs) -> dict[str, Any]:
+def _backtest(
+    source: SourceFile, model: ModelConfig, label_delay: str | None, outputs: Outputs, shelf: Shelf
+) -> dict[str, Any]:
     paths = [path.resolve() for path in (source.file.path, *vars(outputs).values()) if path]
     if len(set(paths)) < len(paths):
         raise UserError("the input and each output must be different files")
@@ -69,7 +75,7 @@ def _backtest(source: SourceFile, model: ModelConfig, label_delay: str | None, o
     head = next(batches := source.batches())
     _check_head(head, source, model)
     own_labels = _LabelMessageCount(chain([head], batches))
-    engine, scorecard, alarms, report = Engine(model.engine), Scores(), 0, None
+    engine, scorecard, alarms, report = Engine(model.engine, shelf=shelf), Scores(), 0, None
     if outputs.report:
         from driftchain.service.report.page import Report
 
@@ -102,14 +108,19 @@ def _backtest(source: SourceFile, model: ModelConfig, label_delay: str | None, o
         if report and page:
             page.write(report.html().encode())
         if state:
-            from driftchain.service.runtime.recovery import save_engine
+            from driftchain.service.runtime.recovery import save_to_stand_alone
 
-            state.write(save_engine(engine))
+            sealed, left_out = save_to_stand_alone(engine)
+            state.write(sealed)
+            if left_out:
+                print(f"the saved state leaves out the {left_out:,} events that still wait", file=sys.stderr)
 
     return {
         "events": engine.counts["events"],
         "rejected": source.rejected,
         "flagged": engine.counts["events_flagged"] if model.flags else None,
+        "corrected": engine.counts["labels_corrected"],
+        "label_delays": engine.label_delays,
         **(figures := scorecard.summary()),
         "streams": int(engine.gauges()["streams"]),
         "classes": len(engine.classes),
@@ -138,8 +149,9 @@ class _LabelMessageCount:
 
 
 def _warnings(engine: Engine, source: SourceFile, figures: dict[str, Any]) -> list[str]:
-    """Of settings that had no effect."""
+    """Of settings that had no effect, and of labels that had none."""
     warnings, compare = idle_settings(engine.config, engine.classes, engine.names.columns), source.file.config.compare
+    warnings += lost_labels(engine.config, engine.counts, engine.fullness).values()
     if compare and figures["ranked"]:
         if missed := figures["ranked"]["labels"] - (figures["compare"] or {}).get("labels", 0):
             warnings.append(f"compare: {missed:,} scored events have no probability from 0 to 1 in {excerpt(compare)}")
@@ -163,9 +175,12 @@ def _check_head(head: Batch, source: SourceFile, model: ModelConfig) -> None:
 
 
 def _check_none_lost(engine: Engine, own_labels: int) -> None:
-    if engine.counts["labels_unmatched"] + engine.gauges()["waiting_labels"] > own_labels:
+    if (
+        engine.counts["labels_unmatched"] + engine.counts["labels_too_late"] + engine.gauges()["waiting_labels"]
+        > own_labels
+    ):
         cause = (
-            "more events wait than fit: raise --max-waiting, read fewer columns, or shorten the delay"
+            "more events wait than fit: raise --max-waiting, give --scratch a larger disk, or shorten the delay"
             if engine.counts["events_sampled_out"]
             else "they expired: set a longer --label-wait"
         )

@@ -90,8 +90,16 @@ def _lines(findings: dict[str, Any]) -> Iterator[str]:
     yield f"labelled  {join['labelled_events']:,} of {events:,} events"
     if join["rate"] is not None:
         yield f"join rate {join['rate']:.1%} of {join['label_messages']:,} label messages found their event"
+    if join["corrected"]:
+        yield f"corrected {join['corrected']:,} labels were replaced by later ones"
     if join["longest_wait_seconds"]:
         yield f"slowest   label came {_duration(join['longest_wait_seconds'])} of event time after its event"
+        for label, delays in join["delays"].items():
+            yield f"delays    of {printable(label)}: " + ", ".join(
+                f"{name} {_duration(at)}" for name, at in delays.items()
+            )
+        more = ", or more: the sample is too short to show slower labels" * join["delays_are_cut_short"]
+        yield f'suggested label_wait = "{join["suggested_label_wait"]}"{more}'
     if findings["warnings"]:
         yield ""
         yield from (f"warning: {warning}" for warning in findings["warnings"])

@@ -73,6 +73,7 @@ def serve(
     start: Annotated[flag.Start | None, Option(help="Where a new model starts to read.")] = None,
     idle_ticks: Annotated[bool | None, Option(help="Whether a step also closes when no input comes.")] = None,
     prefix: flag.Prefix = None,
+    scratch: flag.Scratch = None,
     metrics_host: Annotated[str | None, Option(metavar="HOST", help="127.0.0.1 if not set.")] = None,
     metrics_port: Annotated[int | None, Option(metavar="PORT", help="9464 if not set.")] = None,
     log_level: Annotated[str | None, Option(metavar="LEVEL", help="debug, info, warning or error.")] = None,
@@ -88,6 +89,7 @@ def serve(
         start=start and start.value,
         idle_ticks=idle_ticks,
         prefix=prefix,
+        scratch=scratch,
         metrics_host=metrics_host,
         metrics_port=metrics_port,
         log_level=log_level,
@@ -143,6 +145,7 @@ def backtest(
     label_delay: flag.LabelDelay = None,
     label_wait: flag.LabelWait = None,
     max_waiting: flag.MaxWaiting = None,
+    scratch: flag.Scratch = None,
     positive: flag.Positive = None,
     threshold: flag.Threshold = None,
     flag_rate: flag.FlagRate = None,
@@ -169,12 +172,18 @@ def backtest(
 ) -> None:
     """Replay a file with no broker, and score the predictions."""
     settings = _settings(
-        config, model=model, step=step, label_wait=label_wait, max_waiting=max_waiting, **_decisions(context)
+        config,
+        model=model,
+        step=step,
+        label_wait=label_wait,
+        max_waiting=max_waiting,
+        scratch=scratch,
+        **_decisions(context),
     )
     from driftchain.service.cli.backtest import Outputs, run
 
     outputs = Outputs(predictions, drift, report, save_state)
-    run(file, settings.one_model()[1], topic, _reading(context), label_delay, outputs, as_json)
+    run(file, settings.one_model()[1], topic, _reading(context), label_delay, outputs, as_json, settings.scratch)
 
 
 @app.command()
@@ -264,12 +273,13 @@ def import_state(
     prefix: flag.Prefix = None,
     model: flag.Model = None,
     start: flag.Restart = None,
+    dry_run: flag.DryRun = False,
 ) -> None:
     """Replace a stopped model's state with a file's."""
     from driftchain.service.cli import state
 
     settings = _settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model)
-    state.import_state(settings, file, start.value if start else None)
+    state.import_state(settings, file, start.value if start else None, dry_run)
 
 
 @state.command()
@@ -282,12 +292,13 @@ def rollback(
     prefix: flag.Prefix = None,
     model: flag.Model = None,
     start: flag.Restart = None,
+    dry_run: flag.DryRun = False,
 ) -> None:
     """Return a stopped model to an earlier snapshot."""
     from driftchain.service.cli import state
 
     settings = _settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model)
-    state.rollback(settings, to, start.value if start else None)
+    state.rollback(settings, to, start.value if start else None, dry_run)
 
 
 @state.command()
@@ -297,12 +308,13 @@ def reset(
     prefix: flag.Prefix = None,
     model: flag.Model = None,
     start: flag.Restart = None,
+    dry_run: flag.DryRun = False,
 ) -> None:
     """Make a stopped model forget all that it has learned."""
     from driftchain.service.cli import state
 
     settings = _settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model)
-    state.reset(settings, start.value if start else None)
+    state.reset(settings, start.value if start else None, dry_run)
 
 
 def _settings(config: Path | None, **flags: object) -> "Settings":

@@ -31,7 +31,7 @@ def run(settings: Settings) -> None:
     configure_logging(settings.log_level, settings.log_format)
     # Until there is something to hand over, a signal just ends the process.
     _on_stop_signal(lambda _: sys.exit(0))
-    replica = Replica(settings.kafka, settings.models)
+    replica = Replica(settings.kafka, settings.models, settings.scratch)
     statuses = [owner.status for owner in replica.owners.values()]
     with MetricsServer(
         statuses, settings.metrics_host, settings.metrics_port, healthy=replica.unhealthy, ready=replica.unready

@@ -19,10 +19,15 @@ class Scores:
 
     def add(self, parts: Sequence[Scored]) -> None:
         for scored in parts:
-            answered = self._card.add(scored.probabilities, scored.labels).confidence > 0
-            self._ranking.add(scored)
-            for name, answers in ("majority", scored.majority), ("repeat_last", scored.repeat_last):
-                self._baselines_right[name] += int(np.count_nonzero((answers == scored.labels) & answered))
+            self._count(scored, 1)
+            if scored.replaced.max() >= 0:
+                self._count(scored.taken_back(), -1)
+
+    def _count(self, scored: Scored, sign: int) -> None:
+        answered = self._card.add(scored.probabilities, scored.labels, float(sign)).confidence > 0
+        self._ranking.add(scored, float(sign))
+        for name, answers in ("majority", scored.majority), ("repeat_last", scored.repeat_last):
+            self._baselines_right[name] += sign * int(np.count_nonzero((answers == scored.labels) & answered))
 
     def headline(self) -> str:
         if is_rare(figures := self._ranking.figures()):
@@ -53,6 +58,8 @@ def as_text(summary: dict[str, Any]) -> str:
         ", ".join(f"{name} {summary[name]:,}" for name in names)
         for names in (counts, ("streams", "classes", "columns", "steps", "alarms"))
     ]
+    if summary["corrected"]:
+        facts.append(f"corrected labels {summary['corrected']:,}")
     if entities := [f"{printable(name)} {count:,}" for name, count in summary["entities"].items()]:
         facts.append(f"entities: {', '.join(entities)}")
     facts.append(f"{summary['seconds']:.1f} s, {summary['events_per_second']:,} events a second")

@@ -30,6 +30,9 @@ class Baselines:
         self._last = grown(self._last, room_for(int(streams.max(initial=0)) + 1), fill=-1)
         _run(rows, streams, labels, answers, shares, self._class_counts, self._last)
 
+    def start_over(self, class_counts: Ints) -> None:
+        self._class_counts = class_counts.copy()
+
     def keep_classes(self, kept: Mask) -> None:
         self._class_counts, self._last = only_kept(self._class_counts, kept), renumbering(kept)[self._last]
 

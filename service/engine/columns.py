@@ -83,6 +83,12 @@ class Columns:
                 rows = rows[encoded.ignored[rows] > 0]
         return encoded
 
+    def adopt(self, columns: list[tuple[str, bool] | None], now: int) -> None:
+        """Give each name and kind a column, while there is room."""
+        for name, is_text in filter(None, columns):
+            self._slots.seen[self._slots.take("nt"[is_text] + name)] = now
+        self._describe()
+
     def touch(self, matrix: Floats, now: int) -> None:
         """Note the columns that these rows fill, as `take` does."""
         _touch(matrix, self._slots.seen, now)

@@ -35,7 +35,9 @@ class EngineConfig(BaseModel):
     entities: tuple[str, ...] | None = Field(
         None, max_length=8, description="The id fields, if not those found by itself; `[]` for no memory."
     )
-    max_waiting: int = Field(100_000, ge=1, description="Events that may wait for a label at once.")
+    max_waiting: int | None = Field(
+        None, ge=1, description="Events that may wait for a label at once; as many as fit the scratch disk if not set."
+    )
     max_streams: int = Field(20_000, ge=1, description="Streams with a twin of their own; idle ones retire.")
     max_classes: int = Field(64, ge=2, le=256, description="A label of one class more is rejected.")
     max_columns: int = Field(1024, ge=1, le=8192, description="Columns that the model reads; idle ones retire.")

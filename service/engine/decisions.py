@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask, renumbering
+from driftchain.models.arrays import Floats, Ints, Mask, grown, only_kept, renumbering
 from driftchain.service.engine import flag_budget
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.explain.probes import Effects
@@ -24,6 +24,7 @@ Decided = tuple[Mask | None, list[list[Reason]] | None]
 
 
 class Saved(TypedDict):
+    lessons: Ints  # by class
     rarer: int
     is_of_two: bool
     budget: flag_budget.Saved | None
@@ -34,6 +35,7 @@ class Decisions:
         """`classes` is a live view."""
         self._config, self._classes = config, classes
         self._rarer, self._is_of_two = (saved["rarer"], saved["is_of_two"]) if saved else (-1, True)
+        self._lessons = np.array(saved["lessons"] if saved else [], np.int64)
         self._budget = flag_budget.FlagBudget(config.flag_rate, saved and saved["budget"]) if config.flag_rate else None
         self.flags, self._threshold = config.flags, config.threshold or 0.0
         self._found_for: object = None
@@ -41,6 +43,7 @@ class Decisions:
 
     def state(self) -> Saved:
         return {
+            "lessons": self._lessons,
             "rarer": self._rarer,
             "is_of_two": self._is_of_two,
             "budget": self._budget.state() if self._budget else None,
@@ -60,9 +63,17 @@ class Decisions:
             number = next((each for each in modelled if class_key(self._classes[each]) == self._key), -1)
         return Positive(number, class_name(self._classes[number]), len(modelled) == 2) if number in modelled else None
 
-    def review(self, counts: Floats) -> None:
-        """By the labels of each class so far, the positive one is the second commonest."""
-        listed = counts.tolist()
+    def see_lessons(self, labels: Ints) -> None:
+        counts = np.bincount(labels, minlength=len(self._lessons))
+        self._lessons = grown(self._lessons, len(counts)) + counts
+
+    def start_over(self, lessons: Ints) -> None:
+        self._lessons, self._rarer = lessons.copy(), -1
+        self.review()
+
+    def review(self) -> None:
+        """By the lessons of each class so far, the positive one is the second commonest."""
+        listed = self._lessons.tolist()
         first, second, *_ = *sorted(range(len(listed)), key=listed.__getitem__, reverse=True), -1, -1
         if second >= 0 and listed[second]:
             own, its = listed[self._rarer] if self._rarer < len(listed) else 0, listed[second]
@@ -71,6 +82,7 @@ class Decisions:
 
     def keep_classes(self, kept: Mask) -> None:
         self._rarer, self._found_for = int(renumbering(kept)[self._rarer]), None
+        self._lessons = only_kept(self._lessons, kept)
 
     def decide(
         self,

@@ -1,105 +1,119 @@
 """The engine: batches and ticks in; predictions, drift messages and refusals out.
 
-It has no I/O and no clock. What it outputs depends on the order of its input, never on how that was cut into batches.
+It has no clock, and no I/O but through the shelf that it is given. What it outputs depends on the order of its input,
+never on how that was cut into batches or on what the shelf holds.
 """
 
 from collections.abc import Callable
-from typing import Any, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast
 
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask, State
 from driftchain.models.online.members.slow_chain import SLOW_MARGIN
 from driftchain.models.online.turn import by_class, outputs_for
-from driftchain.service.engine import baselines, decisions, event_time, join, model, served
+from driftchain.service.engine import baselines, decisions, event_time, model
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.explain.causes import name_of
 from driftchain.service.engine.explain.probes import Effects
+from driftchain.service.engine.feedback import hindsight
 from driftchain.service.engine.fingerprints import contents_of
 from driftchain.service.engine.migrations import STATE_FORMAT, migrated
 from driftchain.service.engine.model import ROUND
 from driftchain.service.engine.observations import ClosedStep, Scored
 from driftchain.service.engine.output import Output, joined
 from driftchain.service.engine.scheduler import EARLY_CUTS
+from driftchain.service.engine.waiting import join, store
+from driftchain.service.engine.waiting.agenda import PREDICT, SCORE, TEACH, Agenda
+from driftchain.service.engine.waiting.labelling import COUNTS as JOIN_COUNTS
 from driftchain.service.monitoring import monitor
 from driftchain.streams.batch import Batch
-from driftchain.streams.event import EVENT, Predictions, Reason
+from driftchain.streams.event import EVENT, LEAST_ANSWER, Predictions, Reason
+from driftchain.streams.labels import class_key
+from driftchain.streams.messages import class_name
 from driftchain.streams.state.journal import Renewal
+from driftchain.streams.state.shelf import PageId, Shelf
 
-WAITING_BYTES = 256 << 20
 # Stands for the slow margin of a class that the ensemble does not model.
 NO_MARGIN = -1.0
 
 COUNTS = (
-    *(
-        "events",
-        "events_repeated",
-        "events_expired",
-        "events_sampled_out",
-        "events_flagged",
-        "cells_ignored",
-        "times_ignored",
-    ),
-    *("labels_learned", "labels_duplicate", "labels_unmatched", "labels_late", "labels_assumed"),
-    *("streams_retired", "columns_retired", "classes_retired", "rebuilds", "learner_faults", "solves_unconverged"),
+    *("events", "events_flagged", "cells_ignored", "times_ignored", "labels_late", *JOIN_COUNTS),
+    *("streams_retired", "columns_retired", "classes_retired"),
+    *("rebuilds", "relearnings", "learner_faults", "solves_unconverged"),
 )
+
+
+Waiting = Literal["whole", "named", "none"]  # how much of the waiting events a state holds
+
+
+class SavedWaiting(TypedDict):
+    """The part of the state that belongs to the input and not to the model."""
+
+    clock: event_time.Saved
+    join: join.Saved
+    store: store.Saved
+    hindsight: hindsight.Saved
+    room: int | None
 
 
 class Saved(TypedDict):
     format: int
     counts: dict[str, int]
     model: model.Saved
-    clock: event_time.Saved
-    join: join.Saved
-    served: served.Saved
+    waiting: SavedWaiting | None
     baselines: baselines.Saved
     decisions: decisions.Saved | None
     monitor: monitor.Saved
 
 
 class Engine:
+    room: int | None  # for the waiting events, in bytes of disk. The caller sets it, as a part of the input
+
     def __init__(
-        self, config: EngineConfig, state: State | None = None, timer: Callable[[], float] | None = None
+        self,
+        config: EngineConfig,
+        state: State | None = None,
+        timer: Callable[[], float] | None = None,
+        shelf: Shelf | None = None,
     ) -> None:
-        self.config, self._timer = config, timer
+        """With no shelf, all that waits is held in memory."""
+        self.config, self._timer, self.shelf = config, timer, shelf or Shelf()
         self.load(state)
 
     def load(self, state: State | None) -> None:
         """Go to a saved state of any released format, or start afresh."""
-        config, saved = self.config, cast(Saved, migrated(state)) if state else None
+        config, saved = self.config, cast(Saved, migrated(state, self.config)) if state else None
         self.counts: dict[str, int] = dict.fromkeys(COUNTS, 0) | (saved["counts"] if saved else {})
         self._model = model.Model(config, self.counts, saved["model"] if saved else None, self._timer)
-        self.names, ensemble = self._model.names, self._model.ensemble
-        self.classes = self.names.classes
-        tolerance = min(config.step_seconds or np.inf, config.wait_seconds / 10)
-        self._clock = event_time.EventClock(tolerance, saved["clock"] if saved else None)
-        self._join = join.Join(config, self.classes, self.counts, saved["join"] if saved else None)
-        outputs = outputs_for(ensemble.classes)
-        self._served = served.ServedRows(outputs, ensemble.input_names, saved["served"] if saved else None)
-        self._slow_input = ensemble.input_names.index(SLOW_MARGIN.name)
+        self.names, self.classes = self._model.names, self._model.names.classes
+        self._load_waiting(saved["waiting"] if saved else None)
+        self._slow_input = self._model.ensemble.input_names.index(SLOW_MARGIN.name)
         self._baselines = baselines.Baselines(saved["baselines"] if saved else None)
         self._decisions = decisions.Decisions(config, self.classes, saved["decisions"] if saved else None)
         self.monitor = monitor.Monitor(self.names, saved["monitor"] if saved else None, self.step)
         if saved and not saved["decisions"]:
-            self._decisions.review(self.monitor.class_counts)
+            self._decisions.start_over(saved["baselines"]["class_counts"])
 
-    def state(self, frozen: bool = False) -> Saved:
+    def state(self, frozen: bool = False, waiting: Waiting = "whole") -> Saved:
         """Plain lists, dicts and arrays. They may be views, so save them before the engine runs again.
 
-        If `frozen`, the entities' rows are not an array but pieces, which may be read while the engine runs on.
+        If `frozen`, the entities' rows are not an array but pieces, which may be read while the engine runs on. If the
+        waiting events are only `named`, the state can be loaded for as long as the shelf can get its `pages`.
         """
-        joining, waiting_rows = self._join.state()
         return {
             "format": STATE_FORMAT,
             "counts": self.counts,
             "model": self._model.state(frozen),
-            "clock": self._clock.state(),
-            "join": joining,
-            "served": self._served.state(waiting_rows),
+            "waiting": None if waiting == "none" else self._waiting_state(waiting == "whole"),
             "baselines": self._baselines.state(),
             "decisions": self._decisions.state(),
             "monitor": self.monitor.state(),
         }
+
+    @property
+    def pages(self) -> list[PageId]:
+        return self._store.page_ids
 
     @property
     def step(self) -> int:
@@ -124,12 +138,32 @@ class Engine:
             "waiting_events": self._join.waiting_events,
             "waiting_labels": self._join.waiting_labels,
             "waiting_sample_rate": self._join.sample_rate,
+            "waiting_fullness": self.fullness,
+            "waiting_bytes": self._store.size,
         }
+
+    @property
+    def label_delays(self) -> dict[str, dict[str, float]]:
+        """For each class, quantiles in seconds of event time. Empty where events have no times."""
+        published = self._join.pacing.published() if self._join.desk["is_timed"] else []
+        return {class_name(self.classes[label]): delays for label, delays in published}
+
+    @property
+    def fullness(self) -> float:
+        """The share of their room that the waiting events take."""
+        return self._join.fullness
+
+    @property
+    def room_for_labels(self) -> int:
+        """How many may wait for their events."""
+        return self._join.room_for_labels
 
     def predict(self, batch: Batch) -> Predictions:
         """Answer every row as an event, and change nothing: no label is learned, and no event waits for one."""
         times = np.where(np.isnan(batch.times), self._clock.now, batch.times)
         served, effects = self._model.predict(batch.cells, batch.streams, times)
+        if mix := self._join.pacing.mix:
+            served.probabilities = mix.applied(served.probabilities)
         decided = self._decide(served.probabilities, effects, times, np.zeros(len(batch), bool))
         return Predictions(np.arange(len(batch)), served.probabilities, served.steps, list(self.classes), *decided)
 
@@ -137,10 +171,14 @@ class Engine:
         """Predict each event, and learn each label as soon as it may be known."""
         parts, start = [], 0
         while start < len(batch):
+            if self._join.reviews.is_due_before(batch.labels.codes[start] >= 0):
+                self._review(is_needed=True)
             told = self._join.tell(batch, start, self._model.records_until_upkeep)
             part, count = self._run(told), len(told.kinds)
             parts.append(part.placed_at(np.arange(start, start + count)) if start else part)
             start, self._model.records = start + count, self._model.records + count
+            if self._join.reviews.is_due_after(told.batch.labels.codes >= 0):
+                self._review(is_needed=False)
             if self._model.records % ROUND == 0:
                 self._upkeep()
         return self._with_faults(parts[0] if len(parts) == 1 else joined(parts))
@@ -152,42 +190,76 @@ class Engine:
     def tick(self) -> Output:
         """The input is idle: close the open step if it holds enough labels."""
         output = joined([])
+        self._review(is_needed=True)
         if self.can_close_step:
             output.drift.extend(self._close_step(self._model.close_step_early(self._clock.now)))
         return self._with_faults(output)
 
     def renew(self, part: Renewal) -> None:
         """The last resort, for a state on which sound records fail. Steps and counters run on."""
-        step, records, counts = self.step, self._model.records, self.counts
+        step, records, counts, room = self.step, self._model.records, self.counts, self.room
         if part == "model":
             self.load(None)
-            self._model.step, self._model.records = step, records
+            self._model.step, self._model.records, self.room = step, records, room
             self.counts.update(counts)
         self.monitor = monitor.Monitor(self.names, first_step=step)
 
-    def forget_waiting(self) -> None:
-        """Drop all that waits, unlearned: for a state that is put to work at another place in the input."""
-        self._join.forget_waiting()
+    def take_waiting_from(self, other: "Engine") -> None:
+        """Put the other's waiting events in place of this one's, and take over its shelf. The other is spent."""
+        waiting, meanings, self.shelf = other._waiting_state(False), other._model.meanings(), other.shelf
+        if len(self.classes) < 2:  # or all that is known of their delays would be lost
+            self.classes += [each for each in other.classes if class_key(each) not in map(class_key, self.classes)]
+        moves = self._model.moves_from(meanings)
+        self._load_waiting(waiting, moves["classes"])
+        self._served.move(moves)
+        self._hindsight.leave_out_the_past()
+
+    def _load_waiting(self, saved: SavedWaiting | None, saved_classes: Ints | None = None) -> None:
+        config, ensemble = self.config, self._model.ensemble
+        self.room = saved["room"] if saved else None
+        tolerance = min(config.step_seconds or np.inf, config.wait_seconds / 10)
+        self._clock = event_time.EventClock(tolerance, saved["clock"] if saved else None)
+        self._store = store.Store(
+            self.shelf, outputs_for(ensemble.classes), ensemble.input_names, saved and saved["store"]
+        )
+        self._served = self._store.served
+        self._join = join.Join(
+            config, self.classes, self.counts, self._store.ledger, saved and saved["join"], saved_classes
+        )
+        self._hindsight = hindsight.Hindsight(self._store, self._join, saved and saved["hindsight"])
+
+    def _waiting_state(self, stands_alone: bool) -> SavedWaiting:
+        return {
+            "store": self._store.state(stands_alone),
+            "clock": self._clock.state(),
+            "join": self._join.state(),
+            "hindsight": self._hindsight.state(),
+            "room": self.room,
+        }
 
     def _run(self, told: join.Told) -> Output:
         # 1. Put predictions and labels in order.
         batch, is_event = told.batch, told.kinds == EVENT
         event_positions = is_event.nonzero()[0]
         encoded = self._model.take_cells(batch.cells[event_positions])
-        agenda = self._join.run(told, contents_of(batch, event_positions, encoded.fingerprints))
-        clocks = self._clock.advance(np.where(is_event, batch.times, np.nan))[agenda.positions]
+        clocks = self._clock.advance(np.where(is_event, batch.times, np.nan))
+        agenda = self._join.run(told, contents_of(batch, event_positions, encoded.fingerprints), clocks)
+        clocks = clocks[agenda.positions]
 
-        # 2. Give each event its row.
-        predictions = (agenda.labels < 0).nonzero()[0]
+        # 2. Give each event its row, and bring back those of the older events that labels are for.
+        predictions = (agenda.labels == PREDICT).nonzero()[0]
         answered, rows, served = agenda.positions[predictions], agenda.rows[predictions], self._served
         cells, compared = encoded.cells, encoded.compared
         if len(answered) < len(cells):
             cells, compared = cells[own := event_positions.searchsorted(answered)], compared[own]
         streams = self._model.take_streams(batch.streams[answered])
         times = np.where(np.isnan(batch.times[answered]), clocks[predictions], batch.times[answered])
-        served.make_room(self._join.rows, cells.shape[1], len(self.classes))
+        served.make_room(int(self._store.ledger.tally["rows"]), cells.shape[1], len(self.classes))
         served.store(rows, cells, streams, times, compared, agenda.is_repeat[answered])
-        self._baselines.run(agenda.rows, served.streams[agenda.rows], agenda.labels, served.baselines, served.shares)
+        self._store.bring_in(agenda.rows)
+        own = (agenda.labels == PREDICT) | (agenda.uses & TEACH > 0)
+        items = agenda.rows[own]
+        self._baselines.run(items, served.streams[items], agenda.labels[own], served.baselines, served.shares)
 
         # 3. Serve and learn, with the monitor looking on.
         scored, drift, reasons = self._serve_and_learn(agenda, cells, clocks)
@@ -200,47 +272,52 @@ class Engine:
         return Output(answers, scored, drift, agenda.refusals)
 
     def _serve_and_learn(
-        self, agenda: join.Agenda, cells: Floats, clocks: Floats
+        self, agenda: Agenda, cells: Floats, clocks: Floats
     ) -> tuple[list[Scored], list[dict[str, Any]], list[list[Reason]]]:
         """`cells` are those of the agenda's predictions."""
-        served, is_label = self._served, agenda.labels >= 0
-        labels_before = np.concatenate(([0], is_label.cumsum()))
-        rows, labels, times = agenda.rows[is_label], agenda.labels[is_label], clocks[is_label]
+        served, mix, is_prediction = self._served, self._join.pacing.mix, agenda.labels == PREDICT
+        predictions_before = np.concatenate(([0], is_prediction.cumsum()))
         scored, drift, reasons = [], [], list[list[Reason]]()
-        for part in self._model.run(served, agenda.rows, agenda.labels, clocks):
+        for part in self._model.run(served, agenda.rows, agenda.labels, clocks, agenda.uses):
             if isinstance(part, ClosedStep):
                 drift += self._close_step(part)
                 continue
             items, effects = part
-            own = slice(labels_before[items.start], labels_before[items.stop])
-            self.monitor.see_events(cells[items.start - own.start : items.stop - own.stop])
-            if self._decisions.flags or effects:
-                predictions = items.start + (~is_label[items]).nonzero()[0]
+            self.monitor.see_events(cells[predictions_before[items.start] : predictions_before[items.stop]])
+            if self._decisions.flags or effects or mix:
+                predictions = items.start + is_prediction[items].nonzero()[0]
                 answered, is_new = agenda.rows[predictions], ~agenda.is_repeat[agenda.positions[predictions]]
+                if mix:
+                    served.probabilities[answered] = mix.applied(served.probabilities[answered])
                 flagged, given = self._decide(served.probabilities[answered], effects, clocks[predictions], is_new)
                 served.flagged[answered], reasons = flagged is not None and flagged, reasons + (given or [])
                 self.counts["events_flagged"] += int(np.count_nonzero(served.flagged[answered]))
-            if own.stop > own.start:
-                scored.append(self._scored(rows[own], labels[own], times[own]))
+            if len(own := items.start + (agenda.uses[items] & SCORE).nonzero()[0]):
+                rows = agenda.rows[own]
+                scored.append(self._scored(rows, agenda.labels[own], agenda.replaced[own], clocks[own]))
                 drift += self.monitor.see_labels(scored[-1])
-                self.counts["labels_late"] += int(np.count_nonzero(served.steps[rows[own]] < self.step))
+                self.counts["labels_late"] += int(np.count_nonzero(served.steps[rows] < self.step))
+            if len(taught := agenda.labels[items][agenda.uses[items] & TEACH > 0]):
+                self._decisions.see_lessons(taught)
                 # The first class to come may be the rare one, and a step can be too long to wait for that to show.
                 if self._model.ensemble.labels in EARLY_CUTS:
-                    self._decisions.review(self.monitor.class_counts)
-        self.counts["labels_learned"] += len(rows)
+                    self._decisions.review()
         return scored, drift, reasons
 
-    def _scored(self, rows: Ints, labels: Ints, times: Floats) -> Scored:
+    def _scored(self, rows: Ints, labels: Ints, replaced: Ints, times: Floats) -> Scored:
         served, (majority, repeat_last) = self._served, self._served.baselines.take(rows, 0).T.copy()
+        probabilities = served.probabilities.take(rows, 0)
+        probabilities[probabilities.sum(axis=1) < LEAST_ANSWER] = 0
         return Scored(
             streams=served.streams[rows],
             times=times,
             labels=labels,
-            probabilities=served.probabilities.take(rows, 0),
+            replaced=replaced,
+            probabilities=probabilities,
             margins=self._slow_margins(rows),
             majority=majority,
             repeat_last=repeat_last,
-            majority_shares=served.shares[rows, labels],
+            shares=served.shares.take(rows, 0),
             compared=served.compared[rows],
             flagged=served.flagged[rows] if self._decisions.flags else None,
             positive=self._decisions.positive(self._model.modelled),
@@ -253,9 +330,19 @@ class Engine:
         return self._decisions.decide(probabilities, self._model.modelled, effects, causes, clocks, is_new)
 
     def _close_step(self, step: ClosedStep) -> list[dict[str, Any]]:
-        messages = self.monitor.close_step(step)
-        self._decisions.review(self.monitor.class_counts)
+        messages = self.monitor.close_step(step, self.label_delays)
+        self._decisions.review()
         return messages
+
+    def _review(self, is_needed: bool) -> None:
+        """`is_needed` if an event is about to be answered."""
+        has_new_plan, is_flood = self._join.review(is_needed)
+        if not (has_new_plan or is_flood):
+            return
+        if (lessons := self._hindsight.relearn(self._model, self.counts["events"], is_flood)) is not None:
+            self.counts["relearnings"] += 1
+            self._baselines.start_over(lessons)
+            self._decisions.start_over(lessons)
 
     def _slow_margins(self, rows: Ints) -> Floats:
         """As they were served, by class."""
@@ -263,12 +350,13 @@ class Engine:
         margins = by_class(self._served.inputs[rows, :, self._slow_input], count)
         if classes.are_in_order:
             return margins
-        spread = np.full((len(rows), 1 + max(classes.modelled[:count])), NO_MARGIN)
+        spread = np.full((len(rows), 1 + max(classes.modelled[:count], default=0)), NO_MARGIN)
         spread[:, classes.modelled[:count]] = margins
         return spread
 
     def _upkeep(self) -> None:
-        self._join.tidy(WAITING_BYTES // self._served.row_bytes)
+        widths = len(self.names.columns), len(self._model.memory.subjects), len(self.classes)
+        self._join.tidy(None if self.room is None else self._store.events_in(self.room, *widths))
         kept_classes, streams, columns = self._model.upkeep(self._served, self._join.held_classes)
         if kept_classes is not None:
             for part in self._join, self._served, self._baselines, self._decisions, self.monitor:
@@ -278,6 +366,7 @@ class Engine:
             self.monitor.retire_streams(streams)
         if len(columns):
             self.monitor.retire_columns(columns)
+        self._store.tidy()
 
     def _with_faults(self, output: Output) -> Output:
         ensemble = self._model.ensemble

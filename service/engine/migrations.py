@@ -10,9 +10,15 @@ from msgspec.structs import replace
 
 from driftchain.models.arrays import Ints, State, grown
 from driftchain.models.online.standing import full_standings
-from driftchain.service.engine import ledger
 from driftchain.service.engine.config import EngineConfig
+from driftchain.service.engine.feedback.floods import Floods
+from driftchain.service.engine.feedback.pacing import Pacing
+from driftchain.service.engine.feedback.reviews import Reviews
 from driftchain.service.engine.fingerprints import keys_of
+from driftchain.service.engine.waiting import ledger, pages
+from driftchain.service.engine.waiting.changes import Changes
+from driftchain.service.engine.waiting.join import NO_LIMIT
+from driftchain.service.engine.waiting.served import ServedRows
 from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
@@ -43,11 +49,12 @@ def read_entry(sealed: bytes) -> Entry:
     return Entry(old.action, old.mark, batch_of([Event(*fields) for fields in old.events]), old.config)
 
 
-def migrated(state: State) -> State:
+def migrated(state: State, config: EngineConfig) -> State:
+    """`config` is the one that it was saved with."""
     if state["format"] > STATE_FORMAT:
         raise UserError(f"the state has format {state['format']}, which needs a newer driftchain than this one")
     while state["format"] < STATE_FORMAT:
-        state = {**_STEPS[state["format"]](state), "format": state["format"] + 1}
+        state = {**_STEPS[state["format"]](state, config), "format": state["format"] + 1}
     return state
 
 
@@ -65,12 +72,13 @@ def migrated_classifier(pickled: dict[str, Any]) -> dict[str, Any]:
     return kept | {"_model": engine.state()["model"], "_waiting": {}}
 
 
-def _from_1(state: State) -> State:
+def _from_1(state: State, config: EngineConfig) -> State:
     spellings, learner, clock, served = state["classes"], state["learner"], state["clock"], state["served"]
     counts = grown(state["baselines"]["class_counts"], len(spellings))[: len(spellings)]
     total, outputs = int(counts.sum()), len(learner["links"])
     open_labels, learned, classes = state["scheduler"]["counts"].tolist()
     seen, behind, ignored = clock["counts"].tolist()
+    entries = _entries_from_1(state["join"], config)
     return {
         "counts": state["counts"],
         "model": {
@@ -99,28 +107,45 @@ def _from_1(state: State) -> State:
             },
             "ensemble": _ensemble_from_1(learner),
         },
-        "clock": {"now": clock["now"], "recent": clock["recent"], "seen": seen, "behind": behind, "ignored": ignored},
-        "join": _join_from_1(state, total > 0),
-        "served": _served_from_1(served, outputs, counts, clock["now"]),
+        "waiting": {
+            "clock": {
+                "now": clock["now"],
+                "recent": clock["recent"],
+                "seen": seen,
+                "behind": behind,
+                "ignored": ignored,
+            },
+            "join": _join_from_1(state, entries, total, config),
+            "store": _store_from_1(entries, _served_from_1(served, outputs, counts, clock["now"])),
+            "hindsight": {"first": len(entries), "times": 0, "events": 0},
+            "room": None,
+        },
         "decisions": None,
         "baselines": state["baselines"],
         "monitor": _monitor_from_1(state["monitor"]),
     }
 
 
-def _served_from_1(served: State, outputs: int, class_counts: Ints, now: float) -> State:
+def _served_from_1(saved: State, outputs: int, class_counts: Ints, now: float) -> ServedRows:
     """The time and the classes' shares were not kept with each event, so all get those of the moment."""
-    rows, shares = len(served["streams"]), (class_counts + 1) / (class_counts.sum() + max(len(class_counts), 2))
-    return {
-        **served,
-        "input_names": _INPUTS_OF_1,
-        "inputs": grown(served["inputs"], 0, outputs)[:, :outputs],
-        "times": np.full(rows, now),
-        "traits": np.zeros((rows, 0), np.float32),
-        "shares": np.tile(shares.astype(np.float32), (rows, 1)),
-        "compared": np.full(rows, np.nan, np.float32),
-        "flagged": np.zeros(rows, bool),
-    }
+    served, rows = ServedRows(outputs, len(_INPUTS_OF_1)), len(saved["streams"])
+    for name in "cells", "streams", "known", "probabilities", "steps", "baselines":
+        setattr(served, name, saved[name])
+    served.probabilities = grown(served.probabilities, 0, len(class_counts))
+    served.inputs = grown(saved["inputs"], 0, outputs)[:, :outputs]
+    shares = (class_counts + 1) / (class_counts.sum() + max(len(class_counts), 2))
+    served.shares = np.tile(grown(shares, served.probabilities.shape[1]).astype(np.float32), (rows, 1))
+    served.times, served.traits = np.full(rows, now), np.zeros((rows, 0), np.float32)
+    served.compared, served.flagged = np.full(rows, np.nan, np.float32), np.zeros(rows, bool)
+    return served
+
+
+def _store_from_1(entries: ledger.Records, served: ServedRows) -> State:
+    own = entries[entries["page"] == 0]
+    numbers = own["number"][own["row"].argsort()]
+    page = pages.packed(entries, pages.shape_of(served, _INPUTS_OF_1, 0), served, np.arange(len(own)), numbers)
+    contents = [np.frombuffer(page, np.uint8)]
+    return {"pages": np.zeros((1, 2), np.int64), "contents": contents, "serial": 1, "changes": Changes().state()}
 
 
 def _ensemble_from_1(learner: State) -> State:
@@ -174,42 +199,73 @@ def _ensemble_from_1(learner: State) -> State:
     }
 
 
-def _join_from_1(state: State, has_seen_a_label: bool) -> State:
-    join, now = state["join"], state["clock"]["now"]
-    entries: dict[tuple[str, str | None], dict[str, Any]] = {}
+def _entries_from_1(join: State, config: EngineConfig) -> ledger.Records:
+    """A spelling's number is that of its class. Of a settled event, only that it had some label was kept."""
+    wait, listed = config.wait_seconds, list[tuple[Any, Any, dict[str, Any]]]()
     for age in "old", "new":
         for id, streams in _unpacked(join["settled"][age]).items():
-            for stream in [streams] if isinstance(streams, str) else streams:
-                entries[id, stream] = {"settled": ledger.LABELLED, "is_old": age == "old"}
-    early = _unpacked(join["early"])
-    for number, (key, (label, deadline)) in enumerate(early):
-        own = {"row": ledger.EARLY_LABEL, "number": number, "deadline": deadline, "label": label}
-        entries.setdefault(tuple(key), {}).update(own)
-    for row, (id, stream, _, number, deadline, label, *_) in enumerate(_unpacked(join["waiting"])):
-        entries.setdefault((id, stream), {}).update(row=row, number=number, deadline=deadline, label=label)
+            own = {"state": ledger.SETTLED, "settled_at": len(listed), "is_scored": True}
+            listed += [(id, stream, own) for stream in ([streams] if isinstance(streams, str) else streams)]
+    waiting = sorted(enumerate(_unpacked(join["waiting"])), key=lambda each: each[1][3])
+    for row, (id, stream, _, _, deadline, label, *_) in waiting:
+        own = {"state": ledger.OPEN, "since": deadline - wait, "label": label, "page": 0, "row": row}
+        listed.append((id, stream, own))
+    for (id, stream), (label, deadline) in _unpacked(join["early"]):
+        listed.append((id, stream, {"state": ledger.EARLY_LABEL, "since": deadline - wait, "label": label}))
 
-    defaults = {"row": ledger.NO_ROW, "content": ledger.UNKNOWN_CONTENT, "settled_content": ledger.UNKNOWN_CONTENT}
-    columns = {
-        name: np.array([entry.get(name, defaults.get(name, 0)) for entry in entries.values()], kind)
-        for name, kind in ledger.SAVED_FIELDS
-    }
-    columns["id"], columns["stream"] = keys_of([id for id, _ in entries]), keys_of([name or "" for _, name in entries])
-    columns["stream"][[stream is None for _, stream in entries]] = ledger.ANY_STREAM
-    times = np.array([] if math.isnan(now) else [now])
-    held = {"events_held": join["number"], "labels_held": len(early)}
+    entries = np.zeros(len(listed), ledger.ENTRY)
+    defaults = {"content": ledger.UNKNOWN_CONTENT, "since": math.nan, "delay": math.nan}
+    for name, _ in ledger.STORED_FIELDS:
+        default = defaults.get(name, ledger.NONE if name in ("page", "row", "label", "taught") else 0)
+        entries[name] = [own.get(name, default) for _, _, own in listed]
+    entries["number"], entries["since"][np.isinf(entries["since"])] = np.arange(len(listed)), math.nan
+    entries["id"], entries["stream"] = (
+        keys_of([id for id, _, _ in listed]),
+        keys_of([name or "" for _, name, _ in listed]),
+    )
+    entries["stream"][[stream is None for _, stream, _ in listed]] = ledger.ANY_STREAM
+    return entries
+
+
+def _join_from_1(state: State, entries: ledger.Records, labels: int, config: EngineConfig) -> State:
+    join, now = state["join"], state["clock"]["now"]
+    times, states = np.array([] if math.isnan(now) else [now]), np.bincount(entries["state"], minlength=4).tolist()
+    held = int(np.count_nonzero((entries["state"] == ledger.OPEN) & (entries["label"] >= 0)))
+    pacing, floods = Pacing(2, 0.0, config.unlabelled_as is not None), Floods()
+    pacing.pace["events"], pacing.pace["labels"], pacing.pace["lessons"] = states[ledger.OPEN], labels, labels
+    floods.now["first_time"], floods.now["is_timed"] = (
+        np.nanmin(np.append(entries["since"], [*times, 0.0][0])),
+        len(times),
+    )
     return {
-        "entries": columns,
-        "early_labels": state["classes"],
-        "tallies": held | {"newly_labelled": join["settled"]["added"], "newly_assumed": 0},
+        "spellings": state["classes"],
+        "tallies": {
+            "numbers": len(entries),
+            **dict.fromkeys(("settled", "rows_from"), states[ledger.SETTLED]),
+            "ids_from": 0,
+            "open": states[ledger.OPEN],
+            "unlabelled": states[ledger.OPEN] - held,
+            "held": held,
+            "early_labels": states[ledger.EARLY_LABEL],
+        },
+        "cursors": np.zeros(ledger.CURSORS, np.int64),
         "kinds": {
             "event_fields": [key[1:] for key in state["columns"]["names"] if key],
             "label_fields": [],
             "late_streams": [name for name in state["streams"]["names"] if name] * (join["number"] > 0),
-            "has_seen_a_label": has_seen_a_label,
+            "has_seen_a_label": labels > 0,
         },
-        "clock": {"usual": now, "times": times, "seen": len(times), "until_renewal": 0, "witnesses": 0, "lead": 0},
+        "clock": {
+            **dict.fromkeys(("until_renewal", "witnesses", "lead", "renewed_at", "outvoted_to"), 0),
+            **{"usual": now, "times": times, "seen": len(times), "floor": -math.inf},
+        },
         "rate": join["rate"],
-        "room": join["room"],
+        "room": NO_LIMIT,
+        "pulled_in_at": 0,
+        "now": 0.0 if math.isnan(now) else now,
+        "pacing": pacing.state(0),
+        "floods": floods.state(),
+        "reviews": Reviews().state(),
     }
 
 
@@ -218,7 +274,7 @@ def _unpacked(part: Any) -> Any:
 
 
 def _monitor_from_1(monitor: State) -> State:
-    added: State = {"unanswered": 0, "ranked": None, "compare": None, "importance": []}
+    added: State = {"unanswered": 0, "ranked": None, "compare": None, "importance": [], "label_delays": {}}
     step = monitor["latest_step"] and {**monitor["latest_step"], **added}
     return {**monitor, "quality": _quality_from_1(monitor["quality"]), "latest_step": step}
 
@@ -233,8 +289,7 @@ def _quality_from_1(quality: State) -> State:
         "ranked": None,
         "ranked_before": None,
         "majority_loss": majority_loss,
-        "class_counts": quality["class_counts"],
     }
 
 
-_STEPS: dict[int, Callable[[State], State]] = {1: _from_1}
+_STEPS: dict[int, Callable[[State, EngineConfig], State]] = {1: _from_1}

@@ -4,6 +4,7 @@ The engine adds the join and the monitor. The River adapter needs neither.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, TypedDict
@@ -14,15 +15,18 @@ from driftchain.models.arrays import Floats, Ints, Mask, Singles, renumbering
 from driftchain.models.memory import memory
 from driftchain.models.online import ensemble
 from driftchain.models.online.served import Served
+from driftchain.models.online.turn import outputs_for
 from driftchain.service.engine import classes, columns, scheduler
-from driftchain.service.engine.classes import UNMODELLED, Lessons
+from driftchain.service.engine.classes import UNMODELLED, Lessons, remembered
 from driftchain.service.engine.columns import Encoded
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.explain import explainer
 from driftchain.service.engine.explain.probes import Effects
 from driftchain.service.engine.fingerprints import checksum
+from driftchain.service.engine.meanings import Meanings, meanings_of, moves_between
 from driftchain.service.engine.observations import ClosedStep, Names
 from driftchain.service.engine.scheduler import ADD_CLASS, CLOSE_STEP, REBUILD
+from driftchain.service.engine.waiting.changes import Moves
 from driftchain.streams.batch import Cells, Coded
 from driftchain.streams.state import buffers, slots
 from driftchain.streams.state.buffers import Samples
@@ -72,7 +76,7 @@ class Model:
         weighs_causes: bool = True,
     ) -> None:
         """Without `weighs_causes`, steps report no importance."""
-        self._weighs_causes = weighs_causes
+        self._weighs_causes, self._is_relearning = weighs_causes, False
         self._config, self._counts, self._timer = config, counts, timer
         self.step, self.records, self._events = (
             (saved["step"], saved["records"], saved["events"]) if saved else (0, 0, 0)
@@ -90,8 +94,8 @@ class Model:
         self.memory.has_rare_class = self.ensemble.is_rare
         self.names = Names(self.streams.names, self.columns.names, self.columns.is_text, self.classes.spellings)
         self.explainer = explainer.Explainer(self.ensemble, saved["explainer"] if saved else None)
-        for slot, name in enumerate(self.streams.names if saved and not saved["memory"] else ()):
-            self.memory.name_stream(slot, checksum(name or ""))
+        if saved and not saved["memory"]:
+            self._name_streams()
         if saved and self.ensemble.classes and (self.ensemble.wants_rebuild or saved["features"] != config.features):
             self._rebuild()
         elif saved and not saved["explainer"]:
@@ -175,9 +179,14 @@ class Model:
         self.streams.seen[taken] = self.records // ROUND
         return taken
 
-    def run(self, served: Served, rows: Ints, labels: Ints, clocks: Floats) -> Iterator[Taken | ClosedStep]:
-        """Serve and learn these items in turns, between the scheduler's actions. Yields each turn and closed step."""
-        lessons, streams, start = self.classes.teach(labels), served.streams[rows], 0
+    def run(
+        self, served: Served, rows: Ints, labels: Ints, clocks: Floats, uses: Ints | None = None
+    ) -> Iterator[Taken | ClosedStep]:
+        """Serve and learn these items in turns, between the scheduler's actions. Yields each turn and closed step.
+
+        `uses` are those of an agenda, unless every label is both taught and remembered.
+        """
+        lessons, streams, start = self.classes.teach(labels, uses), served.streams[rows], 0
         if not (cuts := self._scheduler.plan(lessons.labels, clocks)):
             yield slice(0, len(rows)), self._take_turn(served, rows, streams, lessons)
             return
@@ -188,9 +197,38 @@ class Model:
             if action == CLOSE_STEP:
                 yield self._close_step(float(clocks[cause]))
             elif action == ADD_CLASS:
-                self._add_classes(served, int(lessons.labels[cause]) + 1)
+                self._add_classes(served, max(label := int(lessons.labels[cause]), remembered(label)) + 1)
             elif action == REBUILD:
                 self._rebuild()
+
+    def learn_again(self, served: Served, rows: Ints, labels: Ints, clocks: Floats) -> Moves:
+        """Forget all that was learned, and take these items instead. Returns how other rows must be moved."""
+        before, step = self.meanings(), self.step
+        self._scheduler, self._buffer = scheduler.Scheduler(self._config), buffers.StepBuffer()
+        self.memory, self.ensemble = memory.Memory(self.columns), ensemble.Ensemble(self._config.features == "kernel")
+        self.explainer = explainer.Explainer(self.ensemble)
+        self._rebuilt_at, self._review_at, self._offered_traits = 0, 0, self._offered_traits[:0]
+        self.classes.start_over()
+        self._name_streams()
+        served.inputs = np.zeros((len(served.streams), 1, served.inputs.shape[2]), np.float32)
+        served.traits, self._is_relearning = served.traits[:, :0].copy(), True
+        served.probabilities[:] = served.known[:] = served.is_remembered[:] = 0
+        for start in range(0, len(rows), ROUND):
+            items = slice(start, start + ROUND)
+            deque(self.run(served, rows[items], labels[items], clocks[items]), 0)
+            self.ensemble.mend()
+        self.step, self._is_relearning = step, False
+        return self.moves_from(before)
+
+    def meanings(self) -> Meanings:
+        return meanings_of(self.names, self.memory.trait_keys())
+
+    def moves_from(self, other: Meanings) -> Moves:
+        """Takes up the other's columns and streams, as far as there is room."""
+        self.columns.adopt(other.columns, self.records // ROUND)
+        names = [name for name in other.streams if name is not None]
+        self.take_streams(Coded(np.arange(len(names)), names))
+        return moves_between(other, self.meanings(), outputs_for(self.ensemble.classes), self.step)
 
     @property
     def modelled(self) -> list[int]:
@@ -221,7 +259,7 @@ class Model:
         streams = self.streams.retire_under_pressure(now - 1 - 4 * self._config.max_streams // ROUND)
         if len(streams):
             self._counts["streams_retired"] += len(streams)
-            served.streams[np.isin(served.streams, streams)] = -1
+            served.retire_streams(streams)
             self._buffer.retire_streams(streams)
             self.ensemble.retire_streams(streams)
             self.memory.retire_streams(streams)
@@ -230,7 +268,7 @@ class Model:
         traits = self.memory.let_go(idle_columns, self.ensemble.useless_traits() if is_judged else idle_columns[:0])
         if len(idle_columns) or len(traits):
             self._counts["columns_retired"] += len(idle_columns)
-            served.cells[:, idle_columns] = served.traits[:, traits[traits < served.traits.shape[1]]] = np.nan
+            served.retire_columns(idle_columns, traits)
             self._buffer.retire_columns(idle_columns, traits)
             self.ensemble.retire_columns(idle_columns, traits)
             self._offered_traits = np.setdiff1d(self._offered_traits, traits)
@@ -239,15 +277,23 @@ class Model:
             self._rebuild()
         return Retired(kept, streams, idle_columns)
 
+    def _name_streams(self) -> None:
+        self.ensemble.make_room(len(self.streams.names))
+        for slot, name in enumerate(self.streams.names):
+            self.memory.name_stream(slot, checksum(name or ""))
+
     def _take_turn(self, served: Served, rows: Ints, streams: Ints, lessons: Lessons) -> Effects | None:
-        (labels, shares), effects = lessons, None
+        (labels, shares, for_memory), effects = lessons, None
         if len(answered := rows[labels == _PREDICT]):
             served.steps[answered] = self.step
-        if shares is not None:
-            shares, is_taught = shares[labels == _PREDICT], labels != UNMODELLED
+        shares = None if shares is None else shares[labels == _PREDICT]
+        if for_memory is None:
+            self.memory.run(served, rows, streams, labels, partial(self._served_chances, served))
+        else:
+            own, is_taught = (for_memory > UNMODELLED).nonzero()[0], labels > UNMODELLED
+            self.memory.run(served, rows[own], streams[own], for_memory[own], partial(self._served_chances, served))
             rows, streams, labels = rows[is_taught], streams[is_taught], labels[is_taught]
-        self.memory.run(served, rows, streams, labels, partial(self._served_chances, served))
-        if self._config.reasons:
+        if self._config.reasons and not self._is_relearning:
             samples, effects = self.explainer.run(served, rows, labels)
         else:
             samples = self.ensemble.run(served, rows, streams, labels)

@@ -1,6 +1,6 @@
 """What the engine shows its monitor. Streams and columns are numbered slots; classes are numbered by arrival."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,14 +32,24 @@ class Scored:
     streams: NDArray[np.int64]  # -1 for a stream past the limit
     times: NDArray[np.float64]  # event time when the label was learned; NaN if no event has had a time
     labels: NDArray[np.int64]
+    replaced: NDArray[np.int64]  # for a correction, the class that its event was scored as before; otherwise -1
     probabilities: NDArray[np.float64]  # rows by classes; 0 for a class unknown at the time
     margins: NDArray[np.float64]  # the slow chain's, rows by classes; it moves only when a step closes
     majority: NDArray[np.int64]  # the baselines' answers; -1 for none
     repeat_last: NDArray[np.int64]
-    majority_shares: NDArray[np.float32]  # the share that the label's class had when its event was answered
+    shares: NDArray[np.float32]  # rows by classes: those of the labels so far, when the event was answered
     compared: NDArray[np.float32]  # another model's probability of the positive class, or NaN
     flagged: NDArray[np.bool_] | None  # None unless the model gives flags
     positive: Positive | None  # the class that those two are about
+
+    def only(self, kept: NDArray[np.bool_]) -> "Scored":
+        own: dict[str, Any] = {name: each[kept] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **own)
+
+    def taken_back(self) -> "Scored":
+        """The labels that these replace."""
+        own = self.only(self.replaced >= 0)
+        return replace(own, labels=own.replaced)
 
 
 @dataclass(frozen=True)

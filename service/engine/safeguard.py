@@ -13,6 +13,7 @@ from driftchain.models.arrays import State
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.output import Output, joined
 from driftchain.streams.batch import Batch, batch_of, concatenated
+from driftchain.streams.errors import Unavailable, UserError
 from driftchain.streams.event import Event, Refusal
 from driftchain.streams.state.journal import Renewal
 from driftchain.streams.state.snapshots import seal, unseal
@@ -22,6 +23,7 @@ FAILURES_TO_SUSPECT_THE_STATE = 4
 # Going back after a failure costs a restore. Past this many in a batch, the search goes on without, then checks.
 FAILURES_TO_GO_BACK_FOR = 32
 TRAIL_BYTES = 64 << 20
+_NOT_THE_RECORDS = Unavailable, UserError  # the shelf could not get a page
 _BYTES_PER_CELL, _BYTES_PER_RECORD = 13, 128
 
 
@@ -40,6 +42,8 @@ class Safeguard:
     def process(self, batch: Batch) -> Processed:
         try:
             return Processed(self._engine.process(batch), batch, None)
+        except _NOT_THE_RECORDS:
+            raise
         except Exception:
             fault = f"the engine failed, and its batch is taken one record at a time\n{traceback.format_exc()}"
         watcher = self._engine.monitor.on_labels
@@ -62,6 +66,8 @@ class Safeguard:
                     outputs.append(engine.process(record).placed_at(np.array([position])))
                     taken.append(position)
                     continue
+                except _NOT_THE_RECORDS:
+                    raise
                 except Exception as error:
                     failed[position] = _refusal(error)
                 looks = self._suspects_state(step) and not renewal
@@ -95,12 +101,16 @@ class Safeguard:
     def _passes(self, before: bytes, renewal: Renewal | None, *batches: Batch) -> bool:
         try:
             self._go_back(before, renewal, concatenated(batches))
+        except _NOT_THE_RECORDS:
+            raise
         except Exception:
             return False
         return True
 
     def _go_back(self, before: bytes, renewal: Renewal | None, batch: Batch) -> None:
+        room = self._engine.room
         self._engine.load(unseal(before, dict[str, Any]))
+        self._engine.room = room
         if renewal:
             self._engine.renew(renewal)
         self._engine.process(batch)
@@ -111,10 +121,11 @@ class Trail:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._save(engine.state())
+        self._save(engine)
 
-    def _save(self, state: State) -> None:
-        self._saved, self._batches, self._size = seal(state), list[Batch](), 0
+    def _save(self, engine: Engine) -> State:
+        self._saved, self._batches, self._size = seal(state := rewindable(engine)), list[Batch](), 0
+        return state
 
     def note(self, batch: Batch | None) -> None:
         """Call after each change to the engine: with the batch, if all that it did was to process one."""
@@ -124,14 +135,20 @@ class Trail:
                 (batch.cells.ends - batch.cells.starts).sum()
             ) + _BYTES_PER_RECORD * len(batch)
         if batch is None or self._size > max(TRAIL_BYTES, len(self._saved)):
-            self._save(self._engine.state())
+            self._save(self._engine)
 
     def rewind(self) -> State:
-        engine = Engine(self._engine.config, unseal(self._saved, dict[str, Any]))
+        engine = Engine(self._engine.config, unseal(self._saved, dict[str, Any]), shelf=self._engine.shelf)
         for batch in self._batches:
             engine.process(batch)
-        self._save(state := engine.state())
-        return state
+        return self._save(engine)
+
+
+def rewindable(engine: Engine) -> State:
+    """Its state, which it can load again until this is next called."""
+    state = engine.state(waiting="named")
+    engine.shelf.hold("rewind", engine.pages)
+    return state
 
 
 def guarded(engine: Engine) -> Callable[[Batch], Output]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints
 from driftchain.models.compiled import compiled, jitable
-from driftchain.service.engine.classes import UNMODELLED
+from driftchain.service.engine.classes import UNMODELLED, remembered
 from driftchain.service.engine.config import EngineConfig
 
 CLOSE_STEP: Final = 0
@@ -85,7 +85,9 @@ def _plan(
         label, now = labels[item], clocks[item]
         if not now >= opened_at:  # the clock has just started, or been set back
             opened_at = now
-        if label == UNMODELLED:
+        if label <= UNMODELLED:
+            if remembered(label) >= counts[_CLASSES]:
+                made, counts[_CLASSES] = _cut(cuts, made, item, ADD_CLASS, item), remembered(label) + 1
             continue
         if label < 0:
             if counts[_OPEN] >= least and np.floor(now / seconds) > np.floor(opened_at / seconds):

@@ -87,6 +87,14 @@ class ChangedEffect(TypedDict):
     change: float
 
 
+class Delays(TypedDict):
+    """Seconds of event time from an event to its label, rounded up by at most a tenth."""
+
+    median: float
+    p90: float
+    p99: float
+
+
 class StepMessage(TypedDict):
     """Sent when a step closes."""
 
@@ -94,12 +102,13 @@ class StepMessage(TypedDict):
     step: int
     time: Time
     labels: int
-    unanswered: Annotated[int, Meta(description="Labels of events from before the first label.")]
+    unanswered: Annotated[int, Meta(description="Labels of events whose prediction was null.")]
     quality: Quality
     ranked: Ranked | None
     compare: Comparison | None
     baselines: Baselines
     class_balance: dict[str, Share]
+    label_delays: Annotated[dict[str, Delays], Meta(description="By class.")]
     chain_movement: Annotated[Share, Meta(description="The share of the step's decisions that retraining changed.")]
     stream_divergence: list[StreamDivergence]
     feature_shift: list[ShiftedFeature]

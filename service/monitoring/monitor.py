@@ -39,7 +39,7 @@ class Monitor:
         self._divergence = Divergence(names, saved["divergence"] if saved else None)
         self.latest_step: Message | None = saved["latest_step"] if saved else None
         # The report listens here for the detail that messages leave out.
-        self.on_labels: Callable[[Scored, Outcomes, Floats], None] | None = None
+        self.on_labels: Callable[[Scored], None] | None = None
 
     @property
     def open_step(self) -> int:
@@ -49,10 +49,6 @@ class Monitor:
     def feature_shift(self) -> list[Message]:
         return self._shift.ranking
 
-    @property
-    def class_counts(self) -> Floats:
-        return self._quality.class_counts
-
     def open_alarms(self) -> list[Message]:
         return self._episodes.open_alarms()
 
@@ -60,12 +56,15 @@ class Monitor:
         self._shift.see(cells)
 
     def see_labels(self, scored: Scored) -> list[Message]:
-        outcomes, majority_losses = self._quality.see(scored)
+        outcomes = self._quality.see(scored)
         if self.on_labels:
-            self.on_labels(scored, outcomes, majority_losses)
+            self.on_labels(scored)
+        # Corrections are a chosen few, whose errors say nothing of a change.
+        if not (is_first := scored.replaced < 0).all():
+            scored, outcomes = scored.only(is_first), Outcomes._make(each[is_first] for each in outcomes)
         return [_dated(message, self.open_step, message["time"]) for message in self._episodes.see(scored, outcomes)]
 
-    def close_step(self, step: ClosedStep) -> list[Message]:
+    def close_step(self, step: ClosedStep, label_delays: Message | None = None) -> list[Message]:
         self._effects.see(step, self._shift.cuts(step.cells.shape[1]))
         self._shift.close_window()
         self.latest_step = {
@@ -73,6 +72,7 @@ class Monitor:
             "step": step.number,
             "time": _iso(step.time),
             **self._quality.close(),
+            "label_delays": label_delays or {},
             **self._divergence.see(step),
             "feature_shift": self._shift.ranking,
             "effect_change": self._effects.ranking,

@@ -22,7 +22,6 @@ class Saved(TypedDict):
     card: scoring.Saved
     hits: Floats  # for each class: its labels in this step, how many each predictor got right, and how many had answers
     majority_loss: float
-    class_counts: Floats  # of all labels so far
     ranked: ranking.Saved | None  # the open step's labels
     ranked_before: ranking.Saved | None  # those of earlier steps, faded
 
@@ -33,7 +32,6 @@ class StepQuality:
         self._classes, self._card = classes, Scorecard(saved["card"] if saved else None)
         self._hits = np.array(saved["hits"]) if saved else np.zeros((0, _ANSWERED + 1))
         self._majority_loss = saved["majority_loss"] if saved else 0.0
-        self.class_counts = np.array(saved["class_counts"]) if saved else np.zeros(0)
         self._ranked = Ranking(COARSE_BINS, saved["ranked"] if saved else None)
         self._before = Ranking(COARSE_BINS, saved["ranked_before"] if saved else None)
 
@@ -42,22 +40,25 @@ class StepQuality:
             "card": self._card.state(),
             "hits": self._hits,
             "majority_loss": self._majority_loss,
-            "class_counts": self.class_counts,
             "ranked": self._ranked.state(),
             "ranked_before": self._before.state(),
         }
 
-    def see(self, scored: Scored) -> tuple[Outcomes, Floats]:
-        """Also gives the majority baseline's log loss on each label."""
-        outcomes, losses = self._card.add(scored.probabilities, scored.labels), np.empty(len(scored.labels))
+    def see(self, scored: Scored) -> Outcomes:
+        """A correction takes back the label that it replaces. If that was in an earlier step, it takes back one of
+        this step with the same class and outcome, or else is counted as one label more."""
+        self._hits = grown(self._hits, int(max(scored.labels.max(), scored.replaced.max())) + 1)
+        best = np.where(scored.probabilities.any(axis=1), scored.probabilities.argmax(axis=1), -1)
+        takes_back = np.zeros(len(best), bool)
+        answers = scored.labels, scored.replaced, best, scored.majority, scored.repeat_last, scored.shares
+        self._majority_loss = _count(*answers, self._hits, self._majority_loss, takes_back)
+        outcomes = self._card.add(scored.probabilities, scored.labels)
         self._ranked.add(scored)
-        if (classes := int(scored.labels.max()) + 1) > len(self._hits):
-            self._hits, self.class_counts = grown(self._hits, classes), grown(self.class_counts, classes)
-        answers = scored.labels, outcomes.wrong, outcomes.confidence, scored.majority, scored.repeat_last
-        self._majority_loss = _count(
-            *answers, scored.majority_shares, self._hits, self.class_counts, self._majority_loss, losses
-        )
-        return outcomes, losses
+        if takes_back.any():
+            old = scored.only(takes_back).taken_back()
+            self._card.add(old.probabilities, old.labels, -1.0)
+            self._ranked.add(old, -1.0)
+        return outcomes
 
     def close(self) -> dict[str, Any]:
         """The step's figures, as fields of its message. They are None if no event had an answer."""
@@ -93,35 +94,39 @@ class StepQuality:
         }
 
     def keep_classes(self, kept: Mask) -> None:
-        self._hits, self.class_counts = only_kept(self._hits, kept), only_kept(self.class_counts, kept)
+        self._hits = only_kept(self._hits, kept)
 
 
 def _share(part: float, whole: float) -> float | None:
-    return round(part / whole, 4) if whole else None
+    return round(max(part, 0.0) / whole, 4) if whole else None
 
 
 @compiled
 def _count(
     labels: Ints,
-    wrong: Mask,
-    confidence: Floats,
+    replaced: Ints,
+    best: Ints,
     majority: Ints,
     repeat_last: Ints,
     shares: Singles,
     hits: Floats,
-    class_counts: Floats,
     total_loss: float,
-    losses: Floats,
+    takes_back: Mask,
 ) -> float:
     for row in range(len(labels)):
-        label, losses[row] = labels[row], 0.0
-        class_counts[label] += 1
-        hits[label, _LABELS] += 1
-        if confidence[row]:
-            losses[row] = log_loss(np.float64(shares[row]))
-            total_loss += losses[row]
-            hits[label, _ANSWERED] += 1
-            hits[label, _SERVED] += not wrong[row]
-            hits[label, _MAJORITY] += majority[row] == label
-            hits[label, _REPEAT_LAST] += repeat_last[row] == label
+        old = replaced[row]
+        if old >= 0:
+            answered, right = hits[old, _ANSWERED], hits[old, _SERVED]
+            alike = hits[old, _LABELS] - answered if best[row] < 0 else right if best[row] == old else answered - right
+            takes_back[row] = alike > 0
+        for sign in range(-1 if takes_back[row] else 1, 2, 2):
+            label = labels[row] if sign > 0 else old
+            hits[label, _LABELS] += sign
+            if best[row] >= 0:
+                total_loss += sign * log_loss(np.float64(shares[row, label]))
+                hits[label, _ANSWERED] += sign
+                hits[label, _SERVED] += sign * (best[row] == label)
+                for by in range(_MAJORITY, _REPEAT_LAST + 1):
+                    answer = majority[row] if by == _MAJORITY else repeat_last[row]
+                    hits[label, by] = min(max(hits[label, by] + sign * (answer == label), 0), hits[label, _ANSWERED])
     return total_loss

@@ -51,30 +51,25 @@ class Ranking:
             "has_flags": self._has_flags,
         }
 
-    def add(self, scored: Scored) -> None:
+    def add(self, scored: Scored, sign: float = 1.0) -> None:
+        """-1 takes them back."""
         self.turn_to(scored.positive)
         if self.positive:
-            flagged, self._has_flags = (
-                _NO_FLAGS if scored.flagged is None else scored.flagged,
-                scored.flagged is not None,
-            )
+            self._has_flags = scored.flagged is not None
+            flagged = _NO_FLAGS if scored.flagged is None else scored.flagged
             answers = scored.probabilities, scored.labels, self.positive.number, scored.compared, flagged
-            _add(*answers, self._counts, self._sums)
+            _add(*answers, sign, self._counts, self._sums)
 
     def turn_to(self, positive: Positive | None) -> None:
         """Of two classes, the other's scores are the same ones in reverse. Its flags and compared scores are not."""
         old, self.positive = self.positive, positive
         if old and old.name != (positive and positive.name):
-            mirrored, (labels, positives, predicted, *_) = (
-                self._counts[_ALL, ::-1, ::-1].copy(),
-                self._sums[_ALL].tolist(),
-            )
+            mirrored = self._counts[_ALL, ::-1, ::-1].copy()
+            labels, positives, predicted, *_ = self._sums[_ALL].tolist()
             self.clear()
             if positive and positive.is_of_two:
-                self._counts[_ALL], self._sums[_ALL, :_FLAGS] = (
-                    mirrored,
-                    (labels, labels - positives, labels - predicted),
-                )
+                self._counts[_ALL] = mirrored
+                self._sums[_ALL, :_FLAGS] = labels, labels - positives, labels - predicted
 
     def merge(self, other: "Ranking") -> None:
         self._counts += other._counts
@@ -87,6 +82,9 @@ class Ranking:
     def reach_back(self, earlier: "Ranking", least: float) -> None:
         """Take as much of the earlier counts as gives this many of each side, and leave those empty."""
         earlier.turn_to(self.positive)
+        # What was taken back may have been counted in an earlier step.
+        np.maximum(self._counts, 0, out=self._counts)
+        np.maximum(self._sums, 0, out=self._sums)
         _reach_back(self._counts, self._sums, earlier._counts, earlier._sums, least)
 
     def figures(self, digits: int = 6) -> dict[str, Any]:
@@ -139,7 +137,14 @@ def _bin(probability: float, bins: int) -> Any:
 
 @compiled
 def _add(
-    probabilities: Floats, labels: Ints, positive: int, compared: Singles, flagged: Mask, counts: Floats, sums: Floats
+    probabilities: Floats,
+    labels: Ints,
+    positive: int,
+    compared: Singles,
+    flagged: Mask,
+    sign: float,
+    counts: Floats,
+    sums: Floats,
 ) -> None:
     for row in range(len(labels)):
         top = 0.0
@@ -150,14 +155,14 @@ def _add(
         probability, is_positive = probabilities[row, positive], whole(labels[row] == positive)
         is_flagged, is_compared = flagged[row] if len(flagged) else False, compared[row] == compared[row]
         for table in range(1 + is_compared):
-            counts[table, is_positive, _bin(probability, counts.shape[2])] += 1
-            sums[table, _LABELS] += 1
-            sums[table, _POSITIVES] += is_positive
-            sums[table, _PREDICTED] += probability
-            sums[table, _FLAGS] += is_flagged
-            sums[table, _TRUE_FLAGS] += is_flagged * is_positive
+            counts[table, is_positive, _bin(probability, counts.shape[2])] += sign
+            sums[table, _LABELS] += sign
+            sums[table, _POSITIVES] += sign * is_positive
+            sums[table, _PREDICTED] += sign * probability
+            sums[table, _FLAGS] += sign * is_flagged
+            sums[table, _TRUE_FLAGS] += sign * is_flagged * is_positive
         if is_compared:
-            counts[_COMPARED, is_positive, _bin(np.float64(compared[row]), counts.shape[2])] += 1
+            counts[_COMPARED, is_positive, _bin(np.float64(compared[row]), counts.shape[2])] += sign
 
 
 @compiled

@@ -42,10 +42,10 @@ class Scorecard:
         labels, answered, right, loss = self._totals.tolist()
         return {"labels": labels, "answered": answered, "right": right, "loss": loss, "gaps": self._gaps}
 
-    def add(self, probabilities: Floats, labels: Ints) -> Outcomes:
-        """Rows by classes, with 0 for a class unknown at the time; a row of zeros is no answer."""
+    def add(self, probabilities: Floats, labels: Ints, sign: float = 1.0) -> Outcomes:
+        """Rows by classes, with 0 for a class unknown at the time; a row of zeros is no answer. -1 takes them back."""
         outcomes = Outcomes(np.empty(len(labels), bool), np.empty(len(labels)), np.empty(len(labels)))
-        _score(probabilities, labels, self._totals, self._gaps, *outcomes)
+        _score(probabilities, labels, sign, self._totals, self._gaps, *outcomes)
         return outcomes
 
     @property
@@ -62,13 +62,13 @@ class Scorecard:
 
     @property
     def log_loss(self) -> float | None:
-        return float(self._totals[_LOSS]) / self.answered if self.answered else None
+        return max(float(self._totals[_LOSS]), 0.0) / self.answered if self.answered else None
 
     @property
     def calibration_error(self) -> float | None:
         """The expected gap between the top class's probability and how often it is right."""
         answered = float(self._totals[_ANSWERED])
-        return sum(map(abs, self._gaps.tolist())) / answered if answered else None
+        return min(sum(map(abs, self._gaps.tolist())) / answered, 1.0) if answered else None
 
 
 @jitable
@@ -80,6 +80,7 @@ def log_loss(probability: float) -> float:
 def _score(
     probabilities: Floats,
     labels: Ints,
+    sign: float,
     totals: Floats,
     gaps: Floats,
     wrong: Mask,
@@ -92,10 +93,10 @@ def _score(
             if probabilities[row, candidate] > top:
                 best, top = candidate, probabilities[row, candidate]
         wrong[row], confidence[row], loss[row] = best != label, top, 0.0
-        totals[_LABELS] += 1
+        totals[_LABELS] += sign
         if best >= 0:
             loss[row] = log_loss(probabilities[row, label] if label < probabilities.shape[1] else 0.0)
-            gaps[min(whole(top * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)] += (best == label) - top
-            totals[_ANSWERED] += 1
-            totals[_RIGHT] += best == label
-            totals[_LOSS] += loss[row]
+            gaps[min(whole(top * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)] += sign * ((best == label) - top)
+            totals[_ANSWERED] += sign
+            totals[_RIGHT] += sign * (best == label)
+            totals[_LOSS] += sign * loss[row]

@@ -1,17 +1,21 @@
 """Drives an engine, or only its join, from a file's batches instead of from Kafka."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.engine.join import Agenda, Join, Told
 from driftchain.service.engine.model import ROUND
 from driftchain.service.engine.output import Output
 from driftchain.service.engine.safeguard import guarded
+from driftchain.service.engine.waiting.agenda import Agenda
+from driftchain.service.engine.waiting.join import Join, Told
+from driftchain.service.engine.waiting.ledger import Ledger
 from driftchain.streams.batch import Batch
 from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, Label, Refusal
 
@@ -19,7 +23,9 @@ from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, Label, Refusa
 def replay(engine: Engine, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Output]]:
     """Each batch beside what the engine made of it."""
     process = guarded(engine)
-    return ((batch, process(batch)) for batch in batches)
+    for batch in batches:
+        engine.room = engine.shelf.room()
+        yield batch, process(batch)
 
 
 class DryJoin:
@@ -27,23 +33,27 @@ class DryJoin:
 
     def __init__(self, config: EngineConfig) -> None:
         self.classes: list[Label] = []
-        self._counts, self._records = Counter[str](), 0
-        self._join, self._limit = Join(config, self.classes, self._counts), config.max_waiting
+        self.counts, self._records = Counter[str](), 0
+        self._join = Join(config, self.classes, self.counts, Ledger(Path(tempfile.gettempdir())))
 
     @property
     def unmatched(self) -> int:
         """Labels that have found no event so far."""
-        return self._counts["labels_unmatched"] + self._join.waiting_labels
+        return self.counts["labels_unmatched"] + self._join.waiting_labels
 
     def run(self, batch: Batch) -> Iterator[tuple[Told, Agenda]]:
         """Part after part."""
         start = 0
         while start < len(batch):
             told = self._join.tell(batch, start, ROUND - self._records % ROUND)
-            yield told, self._join.run(told, 1 + self._records + (told.kinds == EVENT).nonzero()[0])
+            contents = (1 + self._records + (told.kinds == EVENT).nonzero()[0]) << 32
+            yield told, self._join.run(told, contents, np.full(len(told.kinds), np.nan))
+            if self._join.reviews.is_due_after(told.batch.labels.codes >= 0):
+                self._join.review(False)
             start, self._records = start + len(told.kinds), self._records + len(told.kinds)
             if self._records % ROUND == 0:
-                self._join.tidy(self._limit)
+                self._join.tidy(None)
+                self._join.ledger.reclaim_rows()
 
 
 def settled(

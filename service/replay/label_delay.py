@@ -13,6 +13,7 @@ from driftchain.service.engine.columns import Columns
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.event_time import WITNESSES
 from driftchain.service.engine.fingerprints import contents_of, keys_of, mixed
+from driftchain.service.replay.parked_labels import Held, ParkedLabels
 from driftchain.service.replay.sound_times import SoundTimes, event_times
 from driftchain.streams.batch import Batch, Coded, batch_of, cells_of, concatenated
 from driftchain.streams.decode.refusals import excerpt
@@ -47,39 +48,50 @@ def delay_labels(batches: Iterable[Batch], delay: str | int | None, limits: Engi
 
 
 class _HeldLabels:
-    def __init__(self, delay: float, most: int) -> None:
-        self._delay, self._most = delay, most
-        self._messages, self._due = batch_of([]), np.zeros(0)
-        self._keys = self._contents = np.zeros(0, np.int64)  # of their events
+    def __init__(self, delay: float, most: int | None) -> None:
+        self._delay, self._most, self._parked = delay, most, ParkedLabels()
+        self._soon = Held(batch_of([]), np.zeros(0), *np.zeros((2, 0), np.int64))
 
     def delay(self, clocked: Clocked) -> Iterator[Batch]:
         for batch, moments in clocked:
             yield self._take(batch, moments)
-        if len(self._messages):
-            yield self._messages[self._due.argsort(kind="stable")]
+        while self._parked.count or len(self._soon.due):
+            messages, due, *_ = soon = self._with_due(until := self._parked.first_due)
+            order = due.argsort(kind="stable")
+            self._soon = _only(soon, order[due[order] > until])
+            yield messages[order[due[order] <= until]]
+
+    def _with_due(self, moment: float) -> Held:
+        messages, due, keys, contents = zip(self._soon, *self._parked.take_due(moment), strict=True)
+        return Held(concatenated(messages), np.concatenate(due), np.concatenate(keys), np.concatenate(contents))
 
     def _take(self, batch: Batch, moments: Floats) -> Batch:
-        # Every held label and every event is a candidate, which stays from its `start` until its `release`.
-        is_event, held, count = batch.kinds != LABEL, len(self._due), len(batch)
-        events = is_event.nonzero()[0]
-        starts, due = np.append(np.full(held, -1), events), np.append(self._due, moments[events] + self._delay)
+        # Each event, and each label that may fall due, is a candidate that stays from its `start` to its `release`.
+        is_event, count = batch.kinds != LABEL, len(batch)
+        soon, events = self._with_due(moments[is_event].max(initial=-math.inf)), is_event.nonzero()[0]
+        held = len(soon.due)
+        starts, due = np.append(np.full(held, -1), events), np.append(soon.due, moments[events] + self._delay)
         releases = np.empty(len(starts), np.int64)
         _find_releases(np.where(is_event, moments, -np.inf), starts, due, releases)
         streams = keys_of(batch.streams.values)[batch.streams.codes]
-        keys = np.append(self._keys, (keys_of(batch.ids) + mixed(streams))[events])
+        keys = np.append(soon.keys, (keys_of(batch.ids) + mixed(streams))[events])
         contents = np.append(
-            self._contents, contents_of(batch, events, Columns(0).read(batch.cells[events]).fingerprints)
+            soon.contents, contents_of(batch, events, Columns(0).read(batch.cells[events]).fingerprints)
         )
-        is_sent = np.append(np.ones(held, bool), batch.labels.codes[events] >= 0)
+        is_parked, differs = self._parked.look_up(keys[held:], contents[held:])
+        if differs.any():
+            raise _reused(batch.ids[events[differs.argmax()]])
+        is_sent = np.append(np.ones(held, bool), (batch.labels.codes[events] >= 0) & ~is_parked)
         _pass_over_repeats(batch, keys, contents, starts, releases, is_sent)
         starts, due, releases, keys, contents = (each[is_sent] for each in (starts, due, releases, keys, contents))
         changes = np.bincount(starts[held:], minlength=count + 1) - np.bincount(releases, minlength=count + 1)
-        if held + changes.cumsum().max() > self._most:
+        if self._most and self._parked.count + held + changes.cumsum().max() > self._most:
             raise UserError(f"over {self._most:,} labels are delayed at once; set a higher --max-waiting")
 
-        messages, stays = concatenated([self._messages, _as_messages(batch[starts[held:]])]), releases == count
-        self._messages, self._due = messages[stays.nonzero()[0]], due[stays]
-        self._keys, self._contents = keys[stays], contents[stays]
+        messages, stays = concatenated([soon.messages, _as_messages(batch[starts[held:]])]), releases == count
+        candidates, staying = Held(messages, due, keys, contents), stays.nonzero()[0]
+        self._soon = _only(candidates, staying[staying < held])
+        self._parked.park(_only(candidates, staying[staying >= held]))
         leaving = (~stays).nonzero()[0]
         leaving = leaving[due[leaving].argsort(kind="stable")]
         labels = Coded(np.where(is_event, -1, batch.labels.codes), batch.labels.values)
@@ -87,6 +99,17 @@ class _HeldLabels:
         return concatenated([messages[leaving], bare])[
             np.append(releases[leaving], np.arange(count)).argsort(kind="stable")
         ]
+
+
+def _only(held: Held, rows: Ints) -> Held:
+    return Held(held.messages[rows], held.due[rows], held.keys[rows], held.contents[rows])
+
+
+def _reused(id: str | int) -> UserError:
+    return UserError(
+        f"the id {excerpt(id)} comes again before its delayed label, which would join the wrong event; "
+        'name a column of unique ids with --id, or number the rows with --id ""'
+    )
 
 
 def _as_messages(events: Batch) -> Batch:
@@ -103,10 +126,7 @@ def _pass_over_repeats(batch: Batch, keys: Ints, contents: Ints, starts: Ints, r
     for at in np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]]).nonzero()[0].tolist():
         if (holder := holders.get(keys[at])) is not None and releases[holder] > starts[at]:
             if contents[holder] != contents[at]:
-                raise UserError(
-                    f"the id {excerpt(batch.ids[starts[at]])} comes again before its delayed label, which would join "
-                    'the wrong event; name a column of unique ids with --id, or number the rows with --id ""'
-                )
+                raise _reused(batch.ids[starts[at]])
             is_sent[at] = False
         elif is_sent[at]:
             holders[keys[at]] = at

@@ -41,8 +41,8 @@ class Report:
     def watch(self, engine: "Engine") -> None:
         """Call before the engine's first event."""
         self._first_step = first = engine.monitor.open_step
-        engine.monitor.on_labels = lambda *seen: self.periods.see_labels(
-            engine.monitor.open_step - first, engine.names, *seen
+        engine.monitor.on_labels = lambda scored: self.periods.see_labels(
+            engine.monitor.open_step - first, engine.names, scored
         )
 
     def add(self, drift: Iterable[dict[str, Any]]) -> None:

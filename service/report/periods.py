@@ -8,7 +8,7 @@ import numpy as np
 from driftchain.models.arrays import Floats, grown, room_for
 from driftchain.service.engine.observations import Names, Scored
 from driftchain.service.monitoring.ranking import COARSE_BINS, FINE_BINS, Ranking
-from driftchain.service.monitoring.scoring import CONFIDENCE_BINS, Outcomes, Scorecard
+from driftchain.service.monitoring.scoring import CONFIDENCE_BINS, PROBABILITY_FLOOR, Scorecard
 
 PERIODS = 256
 MAX_NAMES = 20_000
@@ -64,30 +64,38 @@ class Periods:
             whole.merge(part)
         return whole
 
-    def see_labels(self, step: int, names: Names, scored: Scored, outcomes: Outcomes, majority_losses: Floats) -> None:
-        period, answered = self._period(step), outcomes.confidence > 0
-        self.card.add(scored.probabilities, scored.labels)
-        self.ranking.add(scored)
+    def see_labels(self, step: int, names: Names, scored: Scored) -> None:
+        self._count(period := self._period(step), names, scored, 1.0)
+        self.times[period] = np.fmin(self.times[period], scored.times[0])
+        if scored.replaced.max() >= 0:
+            self._count(period, names, scored.taken_back(), -1.0)
+
+    def _count(self, period: int, names: Names, scored: Scored, sign: float) -> None:
+        outcomes = self.card.add(scored.probabilities, scored.labels, sign)
+        answered = outcomes.confidence > 0
+        self.ranking.add(scored, sign)
         if period not in self._rankings:
             self._rankings[period] = Ranking(COARSE_BINS)
-        self._rankings[period].add(scored)
+        self._rankings[period].add(scored, sign)
         right = [
             ~outcomes.wrong,
             *((each == scored.labels) & answered for each in (scored.majority, scored.repeat_last)),
         ]
-        losses = [outcomes.loss.sum(), majority_losses.sum()]
-        self.totals[:, period] += np.array([*map(np.count_nonzero, [answered, *right]), *losses])
-        self.times[period] = np.fmin(self.times[period], scored.times[0])
+        shares = scored.shares[answered, scored.labels[answered]]
+        losses = [outcomes.loss.sum(), -np.log(shares.clip(PROBABILITY_FLOOR), dtype=np.float64).sum()]
+        self.totals[:, period] += sign * np.array([*map(np.count_nonzero, [answered, *right]), *losses])
 
         confidence, count = outcomes.confidence[answered], self.reliability.shape[1]
         bins = np.minimum(confidence * count, count - 1).astype(np.int64)
-        self.reliability += [np.bincount(bins, weights, count) for weights in (None, confidence, right[0][answered])]
+        self.reliability += [
+            sign * np.bincount(bins, weights, count) for weights in (None, confidence, right[0][answered])
+        ]
 
         slots, inverse = np.unique(scored.streams, return_inverse=True)
         rows = np.array([self._stream_row(names.streams[slot] if slot >= 0 else None) for slot in slots.tolist()])
         counts = np.column_stack([np.bincount(inverse, answered), np.bincount(inverse, outcomes.wrong & answered)])
         self.streams = grown(self.streams, room_for(len(self.stream_rows)))
-        self.streams[rows[rows >= 0], :, period] += counts[rows >= 0]
+        self.streams[rows[rows >= 0], :, period] += sign * counts[rows >= 0]
 
     def see_drift(self, messages: Iterable[dict[str, Any]]) -> None:
         for message in messages:

@@ -1,8 +1,8 @@
 """Lets labels go ahead of history that was loaded one topic after another.
 
 Such records' Kafka timestamps say when they were loaded. Merged by those, every label would come after its event's
-wait had ended, and `unlabelled_as` would be learned in its place. An early label leaks nothing, since under that
-setting an event is learned only when its wait ends.
+wait had ended, and `unlabelled_as` would be learned in its place. An early label leaks nothing, since the join
+keeps it back for as long as such labels take.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,8 +37,8 @@ class LabelsFirst:
         labels = [partition for partition in held if partition.topic not in self._decoders]
         if not labels or self._config.unlabelled_as is None:
             return {}
-        # Early labels wait in the engine, which drops them past max_waiting.
-        share = int(self._config.max_waiting // 2 - self._engine.gauges()["waiting_labels"]) // len(labels)
+        # Early labels wait in the engine, which drops them once their room is full.
+        share = (self._engine.room_for_labels // 2 - int(self._engine.gauges()["waiting_labels"])) // len(labels)
         heads = [record for p, records in held.items() if p not in labels for record in records[:_LOOKED_AT]]
         goes_first = share > 0 and is_backfill(Intake(heads, self._decoders), self._config)
         return dict.fromkeys(labels, share) if goes_first else {}

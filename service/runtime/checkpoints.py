@@ -4,19 +4,22 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from driftchain.models.arrays import State
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.runtime.recovery import WAYS_OUT, begin_saving, new_engine, recover, save_engine
+from driftchain.service.engine.safeguard import rewindable
+from driftchain.service.runtime.recovery import WAYS_OUT, begin_saving, new_engine, reconfigured, recover, save_engine
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.publisher import Publisher
-from driftchain.streams.kafka.state_log import StateLog
+from driftchain.streams.kafka.state_log import StateLog, Stored
 from driftchain.streams.records import Answers, Positions
 from driftchain.streams.spans import parse_duration
 from driftchain.streams.state.journal import Entry
+from driftchain.streams.state.shelf import Shelf
 from driftchain.streams.state.snapshots import Damaged, Mark, Sealing
 
 log = logging.getLogger(__name__)
@@ -32,6 +35,7 @@ class _Unsealed:
     sealing: Sealing
     mark: Mark
     begun_at: int  # an offset of the state topic
+    pages_from: int  # and one of the waiting topic
     archived_as: float | None  # the time, if it is to be a rollback point
     seconds: float  # of work so far
 
@@ -39,10 +43,12 @@ class _Unsealed:
 class Checkpoints:
     """Opening this fences the model's previous owner. After any failure, it and its engine must be dropped."""
 
-    def __init__(self, cluster: Cluster, status: ModelStatus) -> None:
+    def __init__(self, cluster: Cluster, status: ModelStatus, folder: Path) -> None:
+        """`folder` is for this model's waiting events alone."""
         self._cluster, self._status, self._model = cluster, status, status.name
         self._publisher = Publisher(cluster, self._model)
         self.log = StateLog(cluster, self._model)
+        self.shelf = Shelf(folder, self.log.waiting)
         self.mark = Mark(0, time.time(), 0, 0, {})
         self.meanwhile: Callable[[], None] = lambda: None  # work to do while a commit's records are on their way
         self._snapshot_sequence = 0
@@ -57,35 +63,41 @@ class Checkpoints:
         self._publisher.close()
 
     def restore(self, config: EngineConfig) -> Engine:
-        stored, archived = self.log.read(fenced=True), self.log.history.listing()
+        stored, archived = self.read(), self.log.history.listing()
         if stored.untouched:
             if archived or self._cluster.group_offsets(self._cluster.settings.model_id(self._model)):
                 raise Damaged(f"the model has run before, but its state topic is empty; {WAYS_OUT}")
-            engine = new_engine(config)
+            engine = new_engine(config, None, self.shelf)
             self.replace(engine, 0, {})
             return engine
 
-        engine, self.mark, snapshot = recover(stored, self._report_damage)
-        self.log.keep(snapshot)
+        engine, self.mark, snapshot, pages_from = recover(stored, self.shelf, self._report_damage)
+        self.log.keep(snapshot, pages_from)
         self._snapshot_sequence = snapshot.sequence
         self._archive_due = archived[-1].time + self._history_interval if archived else 0.0
         changed = engine.config != config
         if changed:
-            engine = new_engine(config, engine.state())
+            engine = reconfigured(engine, config)
             mark = self._mark_after(engine, self.mark.sequence, self.mark.positions)
-            self.commit(Answers(), Entry("configure", mark, config=config.model_dump()))
+            self.commit(Answers(), Entry("configure", mark, config=config.model_dump(), room=engine.room))
             log.info("carrying on under changed settings", extra={"model": self._model})
         if changed or snapshot is not stored.snapshots[-1]:
             self._take_snapshot(engine)
         return engine
 
     def committed_state(self) -> State:
-        return recover(self.log.read(fenced=True), self._report_damage).engine.state()
+        return rewindable(recover(self.read(), self.shelf, self._report_damage).engine)
+
+    def read(self) -> Stored:
+        stored = self.log.read(fenced=True)
+        self.log.waiting.look()
+        return stored
 
     def replace(self, engine: Engine, sequence: int, positions: Positions) -> None:
         """Make `engine` the model's state, after the entry `sequence`. It counts only once the whole of it is in."""
         mark = self._mark_after(engine, sequence, positions)
-        self.log.add_snapshot(save_engine(engine, mark), mark, self.log.end())
+        sealed = save_engine(engine, mark, "named")
+        self.log.add_snapshot(sealed, mark, self.log.end(), self._pages_from(engine))
         while not self.log.last_transaction_is_next:
             self.commit(Answers(), None)
         self.commit(Answers(), Entry("replace", mark))
@@ -93,7 +105,7 @@ class Checkpoints:
 
     def archive(self, engine: Engine, mark: Mark) -> float:
         """Add a rollback point, and return its time."""
-        self.log.archive(save_engine(engine, mark), mark, now := time.time())
+        self.log.archive(save_engine(engine, mark, "none"), mark, now := time.time())
         self._finish_snapshot()
         return now
 
@@ -109,6 +121,7 @@ class Checkpoints:
         """Called before the engine gets input, so that the history holds the state from before a burst of labels."""
         if self.busy:
             return
+        self.shelf.hold("rewind", ())
         if time.time() >= self._archive_due:
             self._take_snapshot(engine, time.time())
             self._archive_due = time.time() + self._history_interval
@@ -118,7 +131,7 @@ class Checkpoints:
     def commit(self, answers: Answers, entry: Entry | None) -> None:
         if entry:
             self.mark = entry.mark
-        was_busy = self.busy
+        was_busy = self._unsealed is not None or self.log.has_snapshot_to_write
         self._seal_more()
         positions = entry.mark.positions if entry else {}
         self._publisher.commit(answers, *self.log.next_records(entry), positions, self.meanwhile)
@@ -145,7 +158,9 @@ class Checkpoints:
         log.debug("snapshot begun", extra={"model": self._model})
         started, self._snapshot_sequence = time.thread_time(), self.mark.sequence
         sealing = begin_saving(engine, self.mark)
-        self._unsealed = _Unsealed(sealing, self.mark, self.log.end(), archived_as, time.thread_time() - started)
+        self._unsealed = _Unsealed(
+            sealing, self.mark, self.log.end(), self._pages_from(engine), archived_as, time.thread_time() - started
+        )
 
     def _seal_more(self) -> None:
         if not (own := self._unsealed):
@@ -154,13 +169,16 @@ class Checkpoints:
         own.seconds += time.thread_time() - started
         if is_whole:
             self._unsealed, sealed = None, own.sealing.sealed
-            self.log.add_snapshot(sealed, own.mark, own.begun_at)
+            self.log.add_snapshot(sealed, own.mark, own.begun_at, own.pages_from)
             if own.archived_as:
                 self.log.archive(sealed, own.mark, own.archived_as)
             self._snapshot_due = (
                 time.thread_time() + max(self._work_between, WORK_PER_SNAPSHOT * own.seconds) - own.seconds
             )
             self._status.snapshot_written(len(sealed))
+
+    def _pages_from(self, engine: Engine) -> int:
+        return min((page.offset for page in engine.pages), default=self.log.waiting.end)
 
     def _mark_after(self, engine: Engine, sequence: int, positions: Positions) -> Mark:
         return Mark(sequence + 1, time.time(), engine.step, engine.counts["events"], positions)

@@ -1,7 +1,7 @@
 """Prometheus metrics. Each scrape reads the models' status afresh, so retired streams and lost models vanish."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -21,7 +21,11 @@ _COUNTERS = {
     "events_repeated": "Events that came again with the same id and content; answered, and not learned again.",
     "events_flagged": "Events flagged under threshold or flag_rate.",
     "labels_learned": "Labels learned.",
-    "labels_duplicate": "Second labels for one event; not learned.",
+    "labels_duplicate": "Labels that said what an earlier one had; not learned again.",
+    "labels_corrected": "Labels that replaced another.",
+    "labels_too_late": "Labels and corrections that came after their event's wait; not learned.",
+    "labels_guessed": "Events learned as the slow or silent class before any label said so.",
+    "relearnings": "Times that the stored events were learned again from the start.",
     "labels_unmatched": "Labels that expired with no event.",
     "labels_late": "Labels learned after their event's step had closed.",
     "labels_assumed": "Labels taken from unlabelled_as.",
@@ -55,6 +59,10 @@ _GAUGES = {
     "waiting_events": "Events waiting for their label.",
     "waiting_labels": "Labels waiting for their event.",
     "waiting_sample_rate": "Share of unlabelled events that are kept for their label.",
+    "waiting_fullness": "Share of their room that the waiting events take.",
+    "waiting_bytes": "Size of the pages of waiting events.",
+    "label_delay_median_seconds": "Event time by which half of a class's labels have come.",
+    "label_delay_p99_seconds": "Event time by which 99% of a class's labels have come.",
     "open_alarms": "Alarms that have not recovered.",
     "stream_alarm": "1 for a stream with an open alarm.",
     "step": "Number of the last closed step.",
@@ -94,7 +102,7 @@ _LABELS = {
     "positive_rate": "kind",
     "model_phase": "phase",
     "lag_records": "topic",
-    "class_share": "class",
+    **dict.fromkeys(("class_share", "label_delay_median_seconds", "label_delay_p99_seconds"), "class"),
 }
 
 # One value, or one for each value of the metric's own label.
@@ -168,6 +176,12 @@ def _step_readings(step: Mapping[str, Any]) -> dict[str, Reading]:
         "step": step["step"],
         "step_labels": step["labels"],
         "class_share": dict(sorted(step["class_balance"].items(), key=lambda item: -item[1])[:MAX_CLASSES]),
+        **{
+            f"label_delay_{name}_seconds": {
+                label: each[name] for label, each in islice(step["label_delays"].items(), MAX_CLASSES)
+            }
+            for name in ("median", "p99")
+        },
         "chain_movement": step["chain_movement"],
         "stream_divergence": {entry["stream"]: entry["divergence"] for entry in step["stream_divergence"]},
         "effect_change": {entry["feature"]: entry["change"] for entry in step["effect_change"]},

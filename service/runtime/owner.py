@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from contextlib import closing
+from pathlib import Path
 
 from driftchain.service.config import ModelConfig
 from driftchain.service.runtime.backfill import LabelsFirst
@@ -16,6 +17,7 @@ from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.consumer import Consumer
 from driftchain.streams.kafka.settings import KafkaSettings
+from driftchain.streams.state.scratch import own_folder
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +29,11 @@ CONFIRMATION_SECONDS = 10.0
 
 
 class Owner:
-    def __init__(self, settings: KafkaSettings, replica: str, name: str, config: ModelConfig) -> None:
+    def __init__(
+        self, settings: KafkaSettings, replica: str, name: str, config: ModelConfig, scratch: Path | None = None
+    ) -> None:
         self._settings, self._replica, self._name, self._config = settings, replica, name, config
+        self._scratch = scratch
         self.status = ModelStatus(name)
         self.fault: str | None = None  # what the operator must mend
         self.active_at = time.monotonic()
@@ -105,7 +110,10 @@ class Owner:
         status.enter("restoring")
         log.info("restoring", extra=about)
         started = time.perf_counter()
-        with closing(Checkpoints(cluster, status)) as checkpoints:
+        with (
+            own_folder(self._scratch, self._settings.model_id(self._name)) as folder,
+            closing(Checkpoints(cluster, status, folder)) as checkpoints,
+        ):
             engine = checkpoints.restore(config.engine)
             positions, precedence = checkpoints.mark.positions, LabelsFirst(config, engine)
             with closing(Consumer(cluster, config.topics, positions, config.start, precedence)) as consumer:

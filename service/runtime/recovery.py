@@ -9,14 +9,15 @@ from pydantic import ValidationError
 
 from driftchain.models.arrays import State
 from driftchain.service.engine.config import EngineConfig
-from driftchain.service.engine.engine import Engine
-from driftchain.service.engine.migrations import read_entry
+from driftchain.service.engine.engine import Engine, Waiting
+from driftchain.service.engine.migrations import migrated, read_entry
 from driftchain.service.engine.model import ROUND
 from driftchain.service.engine.safeguard import guarded
 from driftchain.streams.batch import Batch, concatenated
-from driftchain.streams.errors import UserError
+from driftchain.streams.errors import Unavailable, UserError
 from driftchain.streams.state.chunks import Whole
 from driftchain.streams.state.journal import Entry
+from driftchain.streams.state.shelf import Shelf
 from driftchain.streams.state.snapshots import Damaged, Mark, Sealing, Snapshot, seal, unseal
 
 if TYPE_CHECKING:
@@ -25,38 +26,53 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 WAYS_OUT = "stop its replicas, then run `driftchain state rollback`, `import` or `reset`"
+MOST_WAITING_IN_A_FILE = 512 << 20
 
 
 class Recovered(NamedTuple):
     engine: Engine
     mark: Mark
     snapshot: Whole
+    pages_from: int  # an offset of the waiting topic, before which that snapshot needs nothing
 
 
-def save_engine(engine: Engine, mark: Mark | None = None) -> bytes:
-    return seal(Snapshot(engine.config.model_dump(), dict(engine.state()), mark))
+def save_engine(engine: Engine, mark: Mark | None = None, waiting: Waiting = "whole") -> bytes:
+    return seal(Snapshot(engine.config.model_dump(), dict(engine.state(waiting=waiting)), mark))
+
+
+def save_to_stand_alone(engine: Engine) -> tuple[bytes, int]:
+    """For a file. Also says how many waiting events were left out, as too many to hold in memory."""
+    gauges = engine.gauges()
+    if gauges["waiting_bytes"] <= MOST_WAITING_IN_A_FILE:
+        return save_engine(engine), 0
+    return save_engine(engine, waiting="none"), int(gauges["waiting_events"])
 
 
 def begin_saving(engine: Engine, mark: Mark | None) -> Sealing:
     """The engine may run on while the rest is sealed."""
-    return Sealing(Snapshot(engine.config.model_dump(), dict(engine.state(frozen=True)), mark))
+    return Sealing(Snapshot(engine.config.model_dump(), dict(engine.state(frozen=True, waiting="named")), mark))
 
 
-def load_engine(sealed: bytes) -> tuple[Engine, Mark | None]:
-    snapshot = unseal(sealed, Snapshot)
-    return new_engine(_stored_config(snapshot.config), snapshot.state), snapshot.mark
+def load_engine(sealed: bytes, shelf: Shelf | None = None, with_waiting: bool = True) -> tuple[Engine, Mark | None]:
+    config = _stored_config((snapshot := unseal(sealed, Snapshot)).config)
+    state = snapshot.state if with_waiting else {**migrated(snapshot.state, config), "waiting": None}
+    return new_engine(config, state, shelf), snapshot.mark
 
 
-def new_engine(config: EngineConfig, state: State | None = None) -> Engine:
-    return Engine(config, state, time.perf_counter)
+def new_engine(config: EngineConfig, state: State | None = None, shelf: Shelf | None = None) -> Engine:
+    return Engine(config, state, time.perf_counter, shelf)
 
 
-def recover(stored: "Stored", on_damage: Callable[[str], None]) -> Recovered:
+def reconfigured(engine: Engine, config: EngineConfig) -> Engine:
+    return new_engine(config, engine.state(waiting="named"), engine.shelf)
+
+
+def recover(stored: "Stored", shelf: Shelf, on_damage: Callable[[str], None]) -> Recovered:
     """The engine as the last committed transaction left it, from the newest snapshot that leads there."""
     fault = "no snapshot is left in its state topic"
     for snapshot in reversed(stored.snapshots):
         try:
-            engine, mark = load_engine(snapshot.content or b"")
+            engine, mark = load_engine(snapshot.content or b"", shelf)
             if mark is None or mark.sequence != snapshot.sequence:
                 raise Damaged("it is not the snapshot that its key names")
         except Damaged as error:
@@ -64,7 +80,8 @@ def recover(stored: "Stored", on_damage: Callable[[str], None]) -> Recovered:
             on_damage(fault)
             continue
         try:
-            return Recovered(*_caught_up(engine, mark, snapshot, stored), snapshot)
+            pages_from = min((page.offset for page in engine.pages), default=0)
+            return Recovered(*_caught_up(engine, mark, snapshot, stored), snapshot, pages_from)
         except Damaged as error:
             # Every older snapshot would need the same entry.
             fault = str(error) if snapshot is stored.snapshots[-1] else f"{fault}, and {error}"
@@ -96,12 +113,12 @@ def _entries_after(sequence: int, stored: "Stored") -> Iterator[Entry]:
 def _caught_up(engine: Engine, mark: Mark, snapshot: Whole, stored: "Stored") -> tuple[Engine, Mark]:
     try:
         return _replay(engine, mark, _entries_after(mark.sequence, stored), Engine.process)
-    except UserError:
+    except (UserError, Unavailable):
         raise
     except Exception:
         # These events passed once, perhaps under another version. They have their answers, so the rest can go on.
         log.exception("the journal fails in a replay; leaving out the records that do it")
-        engine = load_engine(snapshot.content or b"")[0]
+        engine = load_engine(snapshot.content or b"", engine.shelf)[0]
         return _replay(engine, mark, _entries_after(mark.sequence, stored), lambda at, batch: guarded(at)(batch))
 
 
@@ -111,19 +128,20 @@ def _replay(
     # Batching changes no output, and a quiet model's entries hold one event each.
     batches, records = list[Batch](), 0
     for entry in entries:
-        if entry.action != "process" or entry.renewal or records >= ROUND:
+        if entry.action != "process" or entry.renewal or entry.room != engine.room or records >= ROUND:
             process(engine, concatenated(batches))
             batches, records = [], 0
         mark = entry.mark
         if entry.renewal:
             engine.renew(entry.renewal)
+        engine.room = entry.room
         if entry.action == "process" and entry.batch is not None:
             batches.append(entry.batch)
             records += len(entry.batch)
         elif entry.action == "tick":
             engine.tick()
         elif entry.action == "configure":
-            engine = new_engine(_stored_config(entry.config), engine.state())
+            engine = reconfigured(engine, _stored_config(entry.config))
     process(engine, concatenated(batches))
     return engine, mark
 

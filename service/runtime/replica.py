@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from pathlib import Path
 
 from driftchain.service.config import ModelConfig
 from driftchain.service.runtime.logs import Complaints
@@ -30,10 +31,10 @@ STANDBY_NOTICE_SECONDS = 5.0
 
 
 class Replica:
-    def __init__(self, settings: KafkaSettings, models: Mapping[str, ModelConfig]) -> None:
+    def __init__(self, settings: KafkaSettings, models: Mapping[str, ModelConfig], scratch: Path | None = None) -> None:
         self._settings = settings
         self._name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
-        self.owners = {name: Owner(settings, self._name, name, config) for name, config in models.items()}
+        self.owners = {name: Owner(settings, self._name, name, config, scratch) for name, config in models.items()}
         self._stopping = threading.Event()
         self._joined = self._ever_joined = False
         self._refusal: str | None = None

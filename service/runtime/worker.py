@@ -12,6 +12,7 @@ from driftchain.service.engine.idle_settings import idle_settings
 from driftchain.service.engine.safeguard import Safeguard
 from driftchain.service.runtime.logs import Complaints, log_alarms
 from driftchain.service.runtime.status import ModelStatus
+from driftchain.service.runtime.waiting_watch import WaitingWatch
 from driftchain.streams.decode.decoder import Decoder
 from driftchain.streams.intake import Intake
 from driftchain.streams.messages import drift_message
@@ -69,6 +70,7 @@ class Worker:
         self._decoders = {topic: Decoder(topic, topic_config) for topic, topic_config in config.topics.items()}
         self._last_input = time.monotonic()
         self._waiting = Complaints(log, model=name)
+        self._watch = WaitingWatch(name, engine)
         self._warned: set[str] = set()
         self._may_read_ahead = False
         self._ahead: tuple[Intake, Progress] | None = None
@@ -90,6 +92,7 @@ class Worker:
 
         # 2. Predict and learn.
         sink.prepare(engine)
+        room = engine.room = self._watch.room()
         output, taken, renewal = (engine.tick(), None, None) if ticks else self._safeguard.process(intake.batch)
 
         # 3. Commit the answers, with the journal entry that repeats step 2 and the positions after step 1.
@@ -97,12 +100,13 @@ class Worker:
         answers = Answers(intake.answers(output.predictions), list(map(drift_message, output.drift)), rejected)
         mark = Mark(sink.mark.sequence + 1, time.time(), engine.step, engine.counts["events"], progress.positions)
         started, self._may_read_ahead = time.perf_counter(), len(intake.batch) >= BACKLOG_EVENTS
-        sink.commit(answers, Entry("tick" if ticks else "process", mark, taken, renewal=renewal))
+        sink.commit(answers, Entry("tick" if ticks else "process", mark, taken, renewal=renewal, room=room))
 
         # 4. Only now has any of it happened.
         seconds = time.perf_counter() - started
         latencies = time.time() - intake.timestamps[intake.timestamps >= 0] / 1000
         self._status.committed(engine, seconds=seconds, drift=output.drift, reject_codes=codes, latencies=latencies)
+        self._watch.report()
         log_alarms(self._name, output.drift)
         if output.drift:
             for warning in set(idle_settings(self._config, engine.classes, engine.names.columns)) - self._warned:

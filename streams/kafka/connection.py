@@ -13,7 +13,7 @@ from typing import Any
 from kafka import errors
 from kafka.net.compat import KafkaNetClient
 
-from driftchain.streams.errors import UserError
+from driftchain.streams.errors import Unavailable, UserError
 from driftchain.streams.kafka import internals
 from driftchain.streams.kafka.settings import KafkaSettings
 
@@ -28,7 +28,7 @@ _LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMec
 _waits: dict[object, tuple[str, float]] = {}  # those under way in any thread: the task, and when it began
 
 
-class BrokerError(Exception):
+class BrokerError(Unavailable):
     """Kafka did not do what was asked. Asking again, with new clients, may work."""
 
 

@@ -1,4 +1,4 @@
-"""The five topics of a model: how they are made, and what must be true of ones that exist."""
+"""The topics of a model: how they are made, and what must be true of ones that exist."""
 
 import contextlib
 import logging
@@ -19,12 +19,14 @@ UNCLEAN_ELECTION = "unclean.leader.election.enable"
 # Other values would lose records that are still needed.
 _REQUIRED: dict[OwnTopic, dict[str, object]] = {
     "state": {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1},
+    "waiting": {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1},
 }
 _PREFERRED: dict[OwnTopic, dict[str, object]] = {
     "state": {"segment.bytes": 50 << 20},
+    "waiting": {"segment.bytes": 100 << 20},
     "history": {"retention.ms": HISTORY_SECONDS * 1000, "retention.bytes": -1, "segment.ms": 3_600_000},
 }
-_PARTITIONS: dict[OwnTopic, int] = {"state": 1, "history": 2}
+_PARTITIONS: dict[OwnTopic, int] = {"state": 1, "history": 2, "waiting": 1}
 _MESSAGE_BYTES = 1_000_000
 
 

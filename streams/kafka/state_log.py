@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.history import History
 from driftchain.streams.kafka.reader import read_range
+from driftchain.streams.kafka.waiting_log import WaitingLog
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Partition
 from driftchain.streams.state.chunks import Chunk, Whole, assemble, split
 from driftchain.streams.state.journal import Entry
@@ -13,6 +14,8 @@ from driftchain.streams.state.snapshots import Mark, seal
 
 # Of a snapshot in one transaction, so that answers never wait for all of a large one.
 CHUNKS_PER_TRANSACTION = (16 << 20) // MAX_MESSAGE_BYTES
+# Pages go with the answers that filled them. Only an import or a replay makes more than this at once.
+PAGE_CHUNKS_PER_TRANSACTION = 4 * CHUNKS_PER_TRANSACTION
 
 
 @dataclass
@@ -33,8 +36,8 @@ class StateLog:
         self._cluster = cluster
         self._partition = Partition(cluster.settings.topic(model, "state"), 0)
         self._unwritten: deque[tuple[Partition, Chunk]] = deque()
-        self._snapshots: list[int] = []  # the offsets of good ones
-        self.history = History(cluster, model)
+        self._snapshots: list[tuple[int, int]] = []  # of good ones: where each begins, and where its pages do
+        self.history, self.waiting = History(cluster, model), WaitingLog(cluster, model)
 
     def read(self, fenced: bool) -> Stored:
         """With the last owner fenced, wait for its last transaction too: it can be committed but not yet visible."""
@@ -52,24 +55,28 @@ class StateLog:
             stored.untouched &= whole.kind == "snapshot" and whole.content is None
         return stored
 
-    def keep(self, snapshot: Whole) -> None:
+    def keep(self, snapshot: Whole, pages_from: int) -> None:
         """Trimming spares this snapshot until two newer ones are whole."""
-        self._snapshots = [snapshot.offset]
+        self._snapshots = [(snapshot.offset, pages_from)]
 
     @property
     def busy(self) -> bool:
+        return bool(self._unwritten) or self.waiting.busy
+
+    @property
+    def has_snapshot_to_write(self) -> bool:
         return bool(self._unwritten)
 
     @property
     def last_transaction_is_next(self) -> bool:
-        return len(self._unwritten) <= CHUNKS_PER_TRANSACTION
+        return len(self._unwritten) <= CHUNKS_PER_TRANSACTION and not self.waiting.busy
 
     def end(self) -> int:
         return self._cluster.offsets([self._partition], "end")[self._partition]
 
-    def add_snapshot(self, sealed: bytes | bytearray, mark: Mark, begun_at: int) -> None:
+    def add_snapshot(self, sealed: bytes | bytearray, mark: Mark, begun_at: int, pages_from: int) -> None:
         """`begun_at` is where the log ended when the snapshot was begun. The journal from there on belongs to it."""
-        self._snapshots.append(begun_at)
+        self._snapshots.append((begun_at, pages_from))
         self._unwritten.extend((self._partition, chunk) for chunk in split("snapshot", mark.sequence, sealed))
 
     def archive(self, sealed: bytes | bytearray, mark: Mark, now: float) -> None:
@@ -80,7 +87,10 @@ class StateLog:
     ) -> tuple[dict[Partition, list[Message]], tuple[Partition, Message] | None]:
         """The state's share of the next transaction, and its receipt: the last chunk of the journal entry."""
         records: dict[Partition, list[Message]] = defaultdict(list)
-        for _ in range(min(CHUNKS_PER_TRANSACTION, len(self._unwritten))):
+        if pages := self.waiting.next_chunks(PAGE_CHUNKS_PER_TRANSACTION):
+            records[self.waiting.partition] = [(key, bytes(value)) for key, value in pages]
+        # No snapshot may be whole before the pages that it names.
+        for _ in range(0 if self.waiting.busy else min(CHUNKS_PER_TRANSACTION, len(self._unwritten))):
             partition, (key, value) = self._unwritten.popleft()
             records[partition].append((key, bytes(value)))
         if not entry:
@@ -90,7 +100,9 @@ class StateLog:
         return records, (self._partition, receipt)
 
     def trim(self) -> None:
-        """After a commit: keep the newest two snapshots and the journal since the older one."""
+        """After a commit: keep the newest two snapshots the journal since the older one, and their pages."""
+        self.waiting.committed()
         if not self._unwritten and len(self._snapshots) > 1:
-            older, self._snapshots = self._snapshots[-2], self._snapshots[-1:]
+            (older, pages_from), self._snapshots = self._snapshots[-2], self._snapshots[-1:]
             self._cluster.delete_before(self._partition, older)
+            self.waiting.trim(pages_from)

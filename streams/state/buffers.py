@@ -32,7 +32,7 @@ def joined(parts: Sequence[Samples], width: int, traits: int) -> Samples:
 
 
 def _stacked(parts: Sequence[NDArray[Any]], width: int) -> NDArray[Any]:
-    if parts[0].shape[1] == parts[-1].shape[1] == width:
+    if all(part.shape[1] == width for part in parts):
         return np.concatenate(parts)
     whole, start = np.full((sum(map(len, parts)), width), np.nan, parts[0].dtype), 0
     for part in parts:

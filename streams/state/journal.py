@@ -18,3 +18,4 @@ class Entry(msgspec.Struct):
     batch: Batch | None = None
     config: dict[str, Any] = {}
     renewal: Renewal | None = None  # before the batch
+    room: int | None = None  # the bytes of disk that the waiting events may take from this entry on

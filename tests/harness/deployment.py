@@ -102,6 +102,8 @@ class Deployment:
         self._folder = tempfile.TemporaryDirectory(prefix="driftchain-")
         self.folder = Path(self._folder.name)
         self.config = self.folder / "driftchain.toml"
+        self.scratch = self.folder / "scratch"
+        self.scratch.mkdir()
         self.prefix = f"t{secrets.token_hex(4)}"
         self._kafka = {"bootstrap_servers": address, "prefix": self.prefix, **kafka}
         self.processes: list[Process] = []
@@ -111,7 +113,7 @@ class Deployment:
 
     def configure(self, models: dict[str, dict[str, Any]], **kafka: object) -> None:
         tables = {f"models.{name}": {"topics": [self.input(name)], **model} for name, model in models.items()}
-        lines = ["metrics_port = 0", 'log_format = "json"']
+        lines = ["metrics_port = 0", 'log_format = "json"', f'scratch = "{self.scratch}"']
         for table, entries in {"kafka": self._kafka | kafka, **tables}.items():
             lines += [f"[{table}]", *(f"{key} = {json.dumps(value)}" for key, value in entries.items())]
         self.config.write_text("\n".join(lines))

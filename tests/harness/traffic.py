@@ -7,6 +7,7 @@ from typing import Any
 
 from driftchain.service.runtime.recovery import recover
 from driftchain.streams.kafka.state_log import StateLog
+from driftchain.streams.state.shelf import Shelf
 from tests.harness.deployment import Deployment
 
 
@@ -65,7 +66,8 @@ def audit(deployment: Deployment, traffic: Traffic, model: str = "m") -> None:
     rejects = [(reject["partition"], reject["offset"]) for reject in deployment.read("rejected", model)]
     assert len(rejects) == len(set(rejects)) == traffic.broken, f"{len(rejects)} rejects for {traffic.broken} records"
 
-    engine = recover(StateLog(deployment.cluster, model).read(fenced=False), print).engine
+    log = StateLog(deployment.cluster, model)
+    engine = recover(log.read(fenced=False), Shelf(archive=log.waiting), print).engine
     assert (engine.counts["events"], engine.counts["labels_learned"]) == (traffic.events, traffic.labels), engine.counts
     steps = [message["step"] for message in deployment.read("drift", model) if message["kind"] == "step"]
     assert steps == list(range(engine.step)), "a step message is missing or repeated"

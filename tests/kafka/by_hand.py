@@ -10,6 +10,7 @@ from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.consumer import Consumer
 from driftchain.streams.kafka.own_topics import create_own_topics
 from driftchain.streams.kafka.producer import write_all
+from driftchain.streams.state.scratch import own_folder
 from tests.harness.real_parts import wait_for
 from tests.harness.traffic import answers, largest_difference
 
@@ -26,7 +27,8 @@ class Run(ExitStack):
             if relay:
                 settings = cluster.settings.model_copy(update={"bootstrap_servers": relay.address})
                 cluster = stack.enter_context(closing(Cluster(settings)))
-            self.checkpoints = stack.enter_context(closing(Checkpoints(cluster, self.status)))
+            folder = stack.enter_context(own_folder(deployment.settings.scratch, cluster.settings.model_id(model)))
+            self.checkpoints = stack.enter_context(closing(Checkpoints(cluster, self.status, folder)))
             self.engine = self.checkpoints.restore(config.engine)
             positions, precedence = self.checkpoints.mark.positions, LabelsFirst(config, self.engine)
             consumer = Consumer(cluster, config.topics, positions, config.start, precedence)

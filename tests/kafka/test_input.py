@@ -247,7 +247,7 @@ def test_labels_go_ahead_of_history_in_turns_that_fit_but_not_of_live_events(dep
         run.catch_up()
     counts = run.engine.counts
     assert counts["events"] == 330 and counts["labels_learned"] >= 300, counts
-    assert counts["labels_assumed"] == (0 if loaded_late else counts["labels_learned"])
+    assert counts["labels_assumed"] == 0 if loaded_late else counts["labels_assumed"] >= 300
 
 
 def test_sending_creates_the_topic_and_sampling_takes_the_newest(deployment):

@@ -12,6 +12,7 @@ from kafka.future import Future
 from driftchain.service.cli import state
 from driftchain.service.runtime import logs
 from driftchain.service.runtime.metrics_server import MetricsServer
+from driftchain.service.runtime.recovery import save_engine
 from driftchain.service.runtime.replica import Replica
 from driftchain.streams.kafka import connection, consumer, ownership, record_batches
 from driftchain.streams.kafka.cluster import Cluster
@@ -182,7 +183,7 @@ def test_healthz_fails_while_a_client_is_past_its_deadlines(deployment, monkeypa
 @pytest.mark.parametrize("kind", ["CreateTopics", "OffsetFetch", "DescribeGroups", "ListOffsets", "EndTxn"])
 @pytest.mark.slow
 def test_a_state_command_outlasts_a_reset_connection(deployment, relay, tmp_path, kind):
-    (tmp_path / "m.state").write_bytes(state.save_engine(state.new_engine(deployment.settings.models["m"].engine)))
+    (tmp_path / "m.state").write_bytes(save_engine(state.new_engine(deployment.settings.models["m"].engine)))
     struck = network_faults.reset(relay, kind, 1)
     settings = deployment.settings.model_copy(update={"kafka": relayed(deployment, relay)})
     state.import_state(settings, tmp_path / "m.state")

@@ -27,6 +27,12 @@ class EventEngine(Engine):
         return super().process(batch_of(records) if isinstance(records, list) else records)
 
 
+def served_inputs(model, name, newest):
+    """What the first output of one member's input was, for the newest events."""
+    rows = model._store.ledger.entries["row"][-newest:]
+    return model._served.inputs[rows, 0, model._model.ensemble.input_names.index(name)]
+
+
 def engine(**settings):
     return EventEngine(EngineConfig(**settings))
 

@@ -13,7 +13,7 @@ from driftchain.service.engine.migrations import STATE_FORMAT
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
 from driftchain.streams.state.snapshots import seal, unseal
-from tests.service.drifting import EventEngine, Transcript, engine, eventful_records
+from tests.service.drifting import EventEngine, Transcript, engine, eventful_records, served_inputs
 
 SETTINGS = [
     {"reasons": 2, "flag_rate": 0.1, "entities": ["colour", "stream"]},
@@ -93,8 +93,7 @@ def test_a_new_stream_inherits_nothing_from_the_one_whose_slot_it_takes():
     assert model.counts["streams_retired"] == 1
     # The second newcomer gets no slot, so it has nothing to inherit.
     model.process([Event(name, name, None, {"x": 1.0}) for name in ("heir", "outsider")])
-    served = model.state()["served"]
-    heir, outsider = served["inputs"][:, 0, served["input_names"].index("tiles")]
+    heir, outsider = served_inputs(model, "tiles", 2)
     assert heir == pytest.approx(outsider, abs=0.05)
 
 

@@ -6,7 +6,7 @@ from tests.service.drifting import START, engine, event, label
 
 
 def learned(model, records):
-    """The classes learned, in order."""
+    """The classes scored, in order."""
     return [model.classes[index] for part in model.process(records).scored for index in part.labels]
 
 
@@ -16,10 +16,18 @@ def test_a_label_joins_its_event_whichever_comes_first():
     assert model.gauges()["waiting_events"] == 1
 
 
-def test_a_second_label_is_counted_and_not_learned():
-    model = engine()
-    assert learned(model, [event(1), label(1, "a"), label(1, "b"), event(2, "a"), label(2, "b", "a")]) == ["a", "a"]
-    assert model.counts["labels_duplicate"] == 2
+def test_a_label_that_comes_again_is_counted_and_one_that_differs_replaces_it():
+    model, records = (
+        engine(),
+        [event(1), label(1, "a"), label(1, "A"), label(1, "b"), event(2, "a"), label(2, "b", "a")],
+    )
+    scored = [pair for part in model.process(records).scored for pair in zip(part.labels, part.replaced, strict=True)]
+    assert scored == [(0, -1), (1, 0), (0, -1), (1, 0)]
+    assert [model.counts[f"labels_{what}"] for what in ("learned", "duplicate", "corrected")] == [2, 1, 2]
+
+
+def test_the_newest_of_two_early_labels_wins():
+    assert learned(engine(), [label(1, "a"), label(1, "b"), event(1)]) == ["b"]
 
 
 def test_an_id_that_returns_with_other_content_starts_a_new_event():
@@ -47,24 +55,16 @@ def test_a_retry_is_a_repeat_though_its_record_has_a_new_timestamp():
 
 def test_a_label_that_joins_nothing_makes_no_class():
     model = engine()
-    model.process([event(1, "a"), label(1, "second"), label(2, "early")])
+    model.process([event(1, "a"), label(9, "stray"), label(2, "early")])
     assert model.classes == ["a"]
     assert learned(model, [event(2)]) == ["early"]
 
 
-def test_a_class_whose_only_event_was_never_learned_retires():
+def test_a_class_whose_only_label_was_corrected_retires():
     model = engine(label_wait="1h", unlabelled_as="good", features="linear")
-    model.process([event("x", "junk", time=START)])
-    model.forget_waiting()
-    model.process([event(n, None if n % 9 else "fraud", time=START + n) for n in range(9000)])
+    model.process([event("x", "junk", time=START), label("x", "fraud")])
+    model.process([event(n, None if n % 9 else "fraud", time=START + n) for n in range(13_000)])
     assert sorted(model.classes) == ["fraud", "good"]
-
-
-def test_input_that_is_read_again_after_forgetting_is_learned_again():
-    model, records = engine(), [label(1, "a"), event(1), event(2, "b"), event(3), label(3, "a")]
-    assert learned(model, records) == ["a", "b", "a"]
-    model.forget_waiting()
-    assert learned(model, records) == ["a", "b", "a"]
 
 
 def test_an_id_in_two_streams_needs_the_stream_named():
@@ -83,7 +83,7 @@ def test_quality_is_scored_on_the_prediction_that_was_served():
     np.testing.assert_array_equal(model.process([label("slow", 1)]).scored[0].probabilities, served)
 
 
-def test_both_classes_are_learned_only_when_the_wait_ends():
+def test_under_unlabelled_as_both_classes_are_scored_only_when_the_wait_ends():
     model = engine(label_wait="1h", unlabelled_as="good")
     opening = [event(i, time=START + i) for i in range(3)]
     assert learned(model, [*opening, label(1, "fraud"), event(3, time=START + 300)]) == []
@@ -109,13 +109,6 @@ def test_by_default_labels_still_join_when_most_never_come(delay, least_share):
     assert len(learned(model, records)) >= least_share * (20_000 - delay) / 2
     assert model.gauges()["waiting_events"] <= 1000
     assert model.gauges()["waiting_labels"] <= 1000
-
-
-def test_forgotten_events_are_not_learned_as_the_assumed_class():
-    model = engine(label_wait="1h", unlabelled_as="good")
-    model.process([event(i, time=START) for i in range(5)])
-    model.forget_waiting()
-    assert learned(model, [event(10 + i, time=START + 7200) for i in range(3)]) == []
 
 
 def test_a_gap_in_time_does_not_end_the_waits_that_follow_it():

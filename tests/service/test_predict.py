@@ -10,7 +10,7 @@ from driftchain.models.online.members import Neighbours, Trees
 from driftchain.streams.batch import batch_of
 from driftchain.streams.event import EVENT, Event
 from driftchain.streams.state.snapshots import seal, unseal
-from tests.service.drifting import EventEngine, Transcript, engine, event, eventful_records, label
+from tests.service.drifting import EventEngine, Transcript, engine, event, eventful_records, label, served_inputs
 
 RECORDS = eventful_records(0, 3000)
 UNSEEN = [replace(each, id=f"new {each.id}", time=None, label=None, kind=EVENT) for each in RECORDS[-400:] if each.time]
@@ -59,10 +59,9 @@ def test_an_events_features_are_computed_once_for_its_answer_its_label_and_its_s
 def test_a_member_of_no_use_is_not_asked_but_goes_on_learning():
     x = np.random.default_rng(0).normal(size=(9000, 2)).tolist()
     (model := engine(step=500)).process([event(n, a + b > 0, x=a) for n, (a, b) in enumerate(x)] + [event("waits")])
-    state = model.state()
-    served, saved = state["served"], state["model"]["ensemble"]
+    assert not served_inputs(model, "neighbours", 1).any() and served_inputs(model, "slow margin", 1).all()
+    saved = model.state()["model"]["ensemble"]
     assert Neighbours.name in saved["rota"]["resting_until"] and saved["members"][Neighbours.name]["count"] > 4000
-    assert not served["inputs"][:, :, served["input_names"].index("neighbours")].any()
 
 
 def test_a_member_that_a_state_lacks_starts_afresh_and_earns_its_weight(monkeypatch):

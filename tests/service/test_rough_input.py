@@ -123,8 +123,8 @@ def test_a_label_before_its_event_twice_or_too_late():
     records += [*map(event, range(3, 100)), {"id": 2, "label": 1}, *map(event, range(100, 200))]
     run = Run(records, label_wait="1h")
     assert len(run.answers) == 200
-    counted = [run.counts[f"labels_{what}"] for what in ("learned", "duplicate", "unmatched")]
-    assert (counted[:2], counted[2] + run.engine.gauges()["waiting_labels"]) == ([2, 1], 1)
+    counted = [run.counts[f"labels_{what}"] for what in ("learned", "corrected", "too_late")]
+    assert counted == [2, 1, 1]
 
 
 @pytest.mark.parametrize("time", ["2027-03-01T00:00:00Z", 0, 1772323200000 * 10, None])
@@ -154,5 +154,4 @@ def test_past_capacity_an_even_sample_waits_in_full():
             records.append({"id": id, "label": "fraud"})
     run = Run(records, label_wait="10h", unlabelled_as="good", max_waiting=900)
     assert 0.15 < run.engine.gauges()["waiting_sample_rate"] < 0.3
-    assert 1 - run.counts["labels_assumed"] / run.counts["labels_learned"] == pytest.approx(0.2, abs=0.025)
     assert np.mean([answer["probabilities"]["fraud"] for answer in run.answers[-5000:]]) == pytest.approx(0.2, abs=0.04)

@@ -127,8 +127,7 @@ def test_a_real_gap_is_followed():
     records = with_chargebacks(dated)
     after_the_gap = next(at for at, record in enumerate(records) if record.id == MATURE + 2100)
     model = engine(**CHARGEBACKS)
-    model.process(records[:after_the_gap])
-    assert model.counts["labels_learned"] == MATURE
+    assert sum(len(part.labels) for part in model.process(records[:after_the_gap]).scored) == MATURE
 
 
 def test_payments_that_are_sent_again_after_their_chargeback():

@@ -5,7 +5,7 @@ few events with a wrong clock, even in a row, are outvoted by the rest, and a re
 """
 
 import math
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
@@ -25,6 +25,9 @@ _FIELDS = [
     ("until_renewal", "i8"),
     ("witnesses", "i8"),
     ("lead", "i8"),
+    ("renewed_at", "i8"),
+    ("outvoted_to", "i8"),
+    ("floor", "f8"),
 ]
 
 
@@ -36,6 +39,10 @@ class Saved(TypedDict):
     # Events that put the first deadline in the past, and by how many they outnumber those that do not.
     witnesses: int
     lead: int
+    # Counts of entries. Those below the second are older than all the times behind `usual`, which can so judge theirs.
+    renewed_at: int
+    outvoted_to: int
+    floor: float  # the time of the last that was judged
 
 
 class WaitClock:
@@ -43,22 +50,15 @@ class WaitClock:
 
     def __init__(self, wait: float, saved: Saved | None = None) -> None:
         self.record, self.times = np.zeros(1, _FIELDS), np.zeros(LONGEST_WINDOW)
-        self.record["wait"], self.record["usual"] = wait, math.nan
+        self.record["wait"], self.record["usual"], self.record["floor"] = wait, math.nan, -math.inf
         if saved:
-            self.record[0] = (
-                wait,
-                saved["usual"],
-                saved["seen"],
-                saved["until_renewal"],
-                saved["witnesses"],
-                saved["lead"],
-            )
+            for name, _ in _FIELDS[1:]:
+                self.record[name] = saved[name]  # type: ignore[literal-required]
             self.times[: len(saved["times"])] = saved["times"]
 
     def state(self) -> Saved:
-        _, usual, seen, until_renewal, witnesses, lead = self.record[0].item()
-        counts = {"seen": seen, "until_renewal": until_renewal, "witnesses": witnesses, "lead": lead}
-        return {"usual": usual, "times": self.times[:seen], **counts}  # type: ignore[typeddict-item]
+        fields = {name: self.record[name].item() for name, _ in _FIELDS[1:]}
+        return cast(Saved, fields | {"times": self.times[: fields["seen"]]})
 
     @property
     def arrays(self) -> tuple[Any, Floats, Floats]:
@@ -71,22 +71,37 @@ class WaitClock:
 
 
 @jitable
-def deadline(clock: Any, time: float) -> Real:
+def start_of_wait(clock: Any, time: float) -> Real:
     """A time that is behind the usual one, late or wrong, must not cut a wait short."""
-    since = clock.usual if time != time or time < clock.usual else time
-    return since + clock.wait if since == since else math.inf
+    return clock.usual if time != time or time < clock.usual else time
 
 
 @jitable
-def vote(clock: Any, times: Floats, spare: Floats, time: float, first_deadline: float, waiting: int) -> Real:
-    """Take an event's time. Returns how many of the waits that are due by that time may end now."""
+def take_time(clock: Any, times: Floats, spare: Floats, time: float, waiting: int, entries: int) -> Real:
+    """Take an event's time. Returns the count of entries whose times may now be judged."""
     times[clock.seen % LONGEST_WINDOW] = time
     clock.seen += 1
     clock.until_renewal -= 1
-    if clock.until_renewal < 0 and clock.seen >= FEWEST_WITNESSES:
-        # No longer than the wait's own traffic, or the median would lag by a whole wait.
-        window = min(min(max(waiting, SHORTEST_WINDOW), LONGEST_WINDOW), clock.seen)
-        clock.usual, clock.until_renewal = newest_median(times, clock.seen, window, spare), window // 2
+    if clock.until_renewal >= 0 or clock.seen < FEWEST_WITNESSES:
+        return 0
+    # No longer than the wait's own traffic, or the median would lag by a whole wait.
+    window = min(min(max(waiting, SHORTEST_WINDOW), LONGEST_WINDOW), clock.seen)
+    clock.usual, clock.until_renewal = newest_median(times, clock.seen, window, spare), window // 2
+    judged, clock.outvoted_to, clock.renewed_at = clock.outvoted_to, clock.renewed_at, entries
+    return judged
+
+
+@jitable
+def judged(clock: Any, since: float) -> Real:
+    """Waits end in the order of arrival, so one that began far ahead of its neighbours would hold back all the rest."""
+    likely = max(clock.usual, clock.floor)
+    clock.floor = since if since <= likely + clock.wait / 10 else likely
+    return clock.floor
+
+
+@jitable
+def vote(clock: Any, time: float, first_deadline: float, waiting: int) -> Real:
+    """Returns how many of the waits that are due by this event's time may end now."""
     if time <= first_deadline:
         clock.lead = max(clock.lead - 1, 0)
         clock.witnesses *= clock.lead > 0

@@ -1,0 +1,230 @@
+"""Holds the ledger's entries and their served rows: the newest in memory, and all of them in a log of pages.
+
+A page has the entries that were added or changed since the page before, so reading the log in order restores the
+ledger. A snapshot only names the pages. The log is cleaned from its front: what still lives in the first page is
+written again, and that page is dropped. When pages are written changes no output.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftchain.models.arrays import Ints, Mask, grown
+from driftchain.service.engine.waiting import changes, pages
+from driftchain.service.engine.waiting.ledger import ENTRY, IN_MEMORY, NONE, Ledger, Records
+from driftchain.service.engine.waiting.pages import Shape
+from driftchain.service.engine.waiting.served import ServedRows
+from driftchain.streams.state.shelf import PageId, Shelf
+from driftchain.streams.state.snapshots import Damaged
+
+# Pages are written once more than so many rows are in memory, or so many entries have changed.
+ROWS_IN_MEMORY, CHANGED_ENTRIES = 32_768, 262_144
+PAGE_BYTES = 8 << 20
+# The log is cleaned while it is so many times the size of what lives in it. A small page counts as this large, so
+# that many of them are merged.
+MOST_WASTE, SMALLEST_PAGE = 1.5, 256 << 10
+CLEANED_AT_ONCE = 3 * PAGE_BYTES
+# However little disk there is, so many events may wait.
+LEAST_ROOM = 100_000
+_DISK_PER_ENTRY = 4 * ENTRY.itemsize  # in the ledger, which grows by half, and in two pages
+
+
+class Page(NamedTuple):
+    id: PageId
+    shape: Shape
+    rows_start: int
+    size: int
+
+
+class Saved(TypedDict):
+    pages: Ints  # rows of the fields of PageId
+    contents: list[NDArray[np.uint8]] | None  # for a state that must stand alone
+    serial: int
+    changes: changes.Saved
+
+
+class Store:
+    def __init__(self, shelf: Shelf, outputs: int, input_names: list[str], saved: Saved | None = None) -> None:
+        self._shelf, self._input_names = shelf, input_names
+        self._changes = changes.Changes(saved["changes"] if saved else None)
+        self.ledger, self.served = Ledger(shelf.folder), ServedRows(outputs, len(input_names), self._changes)
+        self._pages: dict[int, Page] = {}  # by serial number, oldest first
+        self._serial = saved["serial"] if saved else 0
+        if saved:
+            ids = [PageId(*row) for row in saved["pages"].tolist()]
+            if saved["contents"] is not None:
+                ids = [shelf.put(id.serial, each.tobytes()) for id, each in zip(ids, saved["contents"], strict=True)]
+            self._restore(ids)
+        shelf.hold("store", self.page_ids)
+
+    def state(self, stands_alone: bool) -> Saved:
+        self.write_pages()
+        contents = [np.frombuffer(self._shelf.whole(id), np.uint8) for id in self.page_ids] if stands_alone else None
+        ids = np.array(self.page_ids, np.int64).reshape(-1, len(PageId._fields))
+        return {"pages": ids, "contents": contents, "serial": self._serial, "changes": self._changes.state()}
+
+    @property
+    def page_ids(self) -> list[PageId]:
+        return [page.id for page in self._pages.values()]
+
+    @property
+    def size(self) -> int:
+        """Of the pages, in bytes."""
+        return sum(page.size for page in self._pages.values())
+
+    def events_in(self, room: int, columns: int, traits: int, classes: int) -> int:
+        """How many may wait in so many bytes of disk."""
+        row = pages.row_type(self._shape._replace(columns=columns, traits=traits, classes=classes)).itemsize
+        return max(int(room / (MOST_WASTE * row + _DISK_PER_ENTRY)), LEAST_ROOM)
+
+    def bring_in(self, rows: Ints) -> None:
+        """Those of an agenda's rows that are in pages are read into spare ones, which `rows` then names."""
+        if len(items := (rows < 0).nonzero()[0]):
+            places, which = np.unique(-1 - rows[items], return_inverse=True)
+            spare = self.ledger.tally["rows"] + np.arange(len(places))
+            self.served.make_room(int(spare[-1]) + 1)
+            self.read(self.ledger.entries[places], self.served, spare)
+            rows[items] = spare[which]
+
+    def read(self, entries: Records, into: ServedRows, rows: Ints) -> None:
+        """The rows of these entries, which must all be in pages."""
+        order = np.lexsort((entries["row"], entries["page"]))
+        serials, places, numbers = (entries[name][order].astype(np.int64) for name in ("page", "row", "number"))
+        by_shape: dict[Shape, list[tuple[Page, slice]]] = {}
+        for start, end in pairwise(np.flatnonzero(np.diff(serials, prepend=-1, append=-1)).tolist()):
+            page = self._pages[serials[start]]
+            by_shape.setdefault(page.shape, []).append((page, slice(start, end)))
+        for shape, parts in by_shape.items():
+            found = pages.unpacked(self._read_rows(shape, parts, places, numbers), shape, self._input_names)
+            found.catch_up(self._changes, shape.version)
+            into.take_rows(rows[np.concatenate([order[own] for _, own in parts])], found)
+
+    def tidy(self) -> None:
+        if self.ledger.reclaim_rows() > ROWS_IN_MEMORY or self.ledger.tally["changed"] > CHANGED_ENTRIES:
+            self.write_pages()
+
+    @property
+    def _shape(self) -> Shape:
+        return pages.shape_of(self.served, self._input_names, self._changes.version)
+
+    def _read_rows(self, shape: Shape, parts: list[tuple[Page, slice]], places: Ints, numbers: Ints) -> Records:
+        kind, pieces = pages.row_type(shape), list[bytes]()
+        is_first = np.diff(places, prepend=-2, append=-2) != 1
+        is_first[[bound for _, own in parts for bound in (own.start, own.stop)]] = True
+        firsts = is_first.nonzero()[0]
+        offsets, sizes = (
+            (places[firsts[:-1]] * kind.itemsize).tolist(),
+            (np.diff(firsts) * kind.itemsize).tolist(),
+        )
+        bounds = firsts.searchsorted([(own.start, own.stop) for _, own in parts]).tolist()
+        for (page, own), (first, last) in zip(parts, bounds, strict=True):
+            piece = self._shelf.read(page.id, map(page.rows_start.__add__, offsets[first:last]), sizes[first:last])
+            pieces.append(piece.ljust((own.stop - own.start) * kind.itemsize, b"\0"))
+        table = np.frombuffer(bytearray().join(pieces), kind)
+        if not (is_sound := pages.are_sound(table, np.concatenate([numbers[own] for _, own in parts]))).all():
+            end = 0
+            for page, own in parts:
+                start, end = end, end + own.stop - own.start
+                if not is_sound[start:end].all():
+                    whole = np.frombuffer(self._shelf.fetch_again(page.id), kind, offset=page.rows_start)
+                    table[start:end] = whole[places[own]]
+        return table
+
+    def write_pages(self) -> None:
+        ledger, dropped = self.ledger, self._clean()
+        ledger.reclaim_rows()
+        places, shape = ledger.take_changed(), self._shape
+        sizes = ENTRY.itemsize + (ledger.entries["page"][places] == IN_MEMORY) * pages.row_type(shape).itemsize
+        for own in np.split(places, np.flatnonzero(np.diff(sizes.cumsum() // PAGE_BYTES)) + 1):
+            entries = ledger.entries[own]
+            is_needed = entries["is_written"] | ledger.are_live(entries)
+            if is_needed.any():
+                self._write_page(own[is_needed], entries[is_needed], shape)
+            ledger.leave_memory()
+        ledger.owners[:], ledger.tally["rows"], ledger.tally["free"] = NONE, 0, 0
+        for serial in dropped:
+            del self._pages[serial]
+        self._changes.forget_until(min((page.shape.version for page in self._pages.values()), default=shape.version))
+        self._shelf.hold("store", self.page_ids)
+
+    def _write_page(self, places: Ints, entries: Records, shape: Shape) -> None:
+        has_row = entries["page"] == IN_MEMORY
+        rows = entries["row"][has_row]
+        entries["page"][has_row], entries["row"][has_row] = self._serial, np.arange(len(rows))
+        content = pages.packed(entries, shape, self.served, rows, entries["number"][has_row])
+        id = self._shelf.put(self._serial, content)
+        self._pages[self._serial] = Page(id, shape, pages.rows_start(content), len(content))
+        entries["is_written"] = True
+        self.ledger.entries[places], self._serial = entries, self._serial + 1
+
+    def _clean(self) -> list[int]:
+        """Returns the pages that may go once the changed entries have been written."""
+        ledger, tally, dropped, cleaned = self.ledger, self.ledger.tally, list[int](), 0
+        rows = tally["open"] + tally["settled"] - tally["rows_from"]
+        needed = rows * pages.row_type(self._shape).itemsize + ledger.most_live * ENTRY.itemsize
+        waste = sum(max(page.size, SMALLEST_PAGE) for page in self._pages.values()) - MOST_WASTE * needed - PAGE_BYTES
+        for serial, page in self._pages.items():
+            numbers = self._read_head(page.id)[0]["number"].copy()
+            places = ledger.places_of(numbers)
+            entries = ledger.entries[places := places[ledger.numbers_at(places) == numbers]]
+            has_row = ledger.have_rows(entries)
+            lives_here = ledger.are_live(entries) & (~has_row | (entries["page"] == serial))
+            if lives_here.any():
+                if waste <= 0 or cleaned >= CLEANED_AT_ONCE:
+                    break
+                cleaned += max(page.size, SMALLEST_PAGE)
+                self._take_back(places[lives_here], has_row[lives_here])
+            waste -= max(page.size, SMALLEST_PAGE)
+            dropped.append(serial)
+        return dropped
+
+    def _take_back(self, places: Ints, has_row: Mask) -> None:
+        ledger, with_rows = self.ledger, places[has_row]
+        rows = ledger.tally["rows"] + np.arange(len(with_rows))
+        ledger.tally["rows"] += len(rows)
+        ledger.owners = grown(ledger.owners, int(ledger.tally["rows"]))
+        self.served.make_room(int(ledger.tally["rows"]))
+        self.read(ledger.entries[with_rows], self.served, rows)
+        ledger.owners[rows], ledger.entries["page"][with_rows], ledger.entries["row"][with_rows] = (
+            with_rows,
+            IN_MEMORY,
+            rows,
+        )
+        ledger.entries["is_written"][places] = False
+        ledger.note_changed(places)
+
+    def _read_head(self, id: PageId) -> tuple[Records, Page]:
+        start = pages.rows_start(self._shelf.read(id, [0], [pages.LENGTH_BYTES]))
+        try:
+            entries, shape, rows = pages.read_head(self._shelf.read(id, [0], [min(start, 4 * PAGE_BYTES)]))
+        except Damaged:
+            entries, shape, rows = pages.read_head(content := self._shelf.fetch_again(id))
+            start = pages.rows_start(content)
+        return entries, Page(id, shape, start, start + rows * pages.row_type(shape).itemsize)
+
+    def _heads(self, ids: list[PageId]) -> Iterator[Records]:
+        for id in ids:
+            entries, self._pages[id.serial] = self._read_head(id)
+            yield entries
+
+    def _restore(self, ids: list[PageId]) -> None:
+        """An entry that no page has as new was cleaned away, and what later pages say of it is that it died."""
+        self._shelf.hold("store", ids)
+        self._shelf.gather(ids)
+        ledger = self.ledger
+        numbers = np.concatenate(
+            [np.zeros(0, np.int64), *(each["number"][~each["is_written"]] for each in self._heads(ids))]
+        )
+        numbers.sort(kind="stable")
+        numbers = np.append(numbers[np.diff(numbers, prepend=-1) > 0], -1)
+        ledger.start_with(len(numbers) - 1)
+        for entries in self._heads(ids):
+            places = numbers[:-1].searchsorted(entries["number"])
+            entries["is_written"], is_known = True, numbers[places] == entries["number"]
+            ledger.entries[places[is_known]] = entries[is_known]
+            ledger.leave_memory()
+        del numbers
+        ledger.chain()

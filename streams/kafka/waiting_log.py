@@ -1,0 +1,90 @@
+"""A model's waiting topic: the durable copy of its store's pages, each compressed and in chunks."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import lz4.frame  # type: ignore[import-untyped]
+
+from driftchain.streams.kafka.cluster import Cluster
+from driftchain.streams.kafka.reader import read_range
+from driftchain.streams.records import Partition
+from driftchain.streams.state.chunks import Chunk, assemble, split
+from driftchain.streams.state.shelf import PageId
+from driftchain.streams.state.snapshots import Damaged
+
+# A page that lies more chunks ahead than this is sought, and not read up to.
+_FAR = 256
+
+
+class WaitingLog:
+    """A page that a replay makes again is written again. Trimming clears such copies away with the rest."""
+
+    def __init__(self, cluster: Cluster, model: str) -> None:
+        self._cluster = cluster
+        self.partition = Partition(cluster.settings.topic(model, "waiting"), 0)
+        self.end = 0  # at or before the next page
+        self._trimmed = 0
+        self._unwritten: deque[tuple[int, bytes]] = deque()
+        self._has_written = False
+
+    def look(self) -> None:
+        self.end, self._has_written = self._cluster.offsets([self.partition], "end")[self.partition], False
+
+    def add(self, name: int, content: bytes) -> int:
+        self._unwritten.append((name, content))
+        return self.end
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._unwritten)
+
+    def next_chunks(self, most: int) -> list[Chunk]:
+        """For the next transaction: whole pages, until there are this many chunks."""
+        chunks: list[Chunk] = []
+        while self._unwritten and len(chunks) < most:
+            name, content = self._unwritten.popleft()
+            chunks += split("page", name, lz4.frame.compress(content))
+        self._has_written |= bool(chunks)
+        return chunks
+
+    def committed(self) -> None:
+        if self._has_written:
+            self.look()
+
+    def trim(self, offset: int) -> None:
+        if offset > self._trimmed:
+            self._cluster.delete_before(self.partition, offset)
+            self._trimmed = offset
+
+    def fetch(self, pages: Sequence[PageId]) -> Iterator[tuple[PageId, bytes]]:
+        """The pages are oldest first."""
+        wanted = {page.name: page for page in pages}
+        for name, content in self._unwritten:
+            if name in wanted:
+                yield wanted.pop(name), content
+        while wanted:
+            yield from self._read_on(wanted)
+
+    def _read_on(self, wanted: dict[int, PageId]) -> Iterator[tuple[PageId, bytes]]:
+        """Takes at least one page out of `wanted`."""
+        partition, start, count = self.partition, next(iter(wanted.values())).offset, len(wanted)
+        if self._cluster.topics([partition.topic]):
+            first, end = (self._cluster.offsets([partition], at)[partition] for at in ("first", "end"))
+            for whole in assemble(read_range(self._cluster.settings, partition, max(start, first), end)):
+                if (
+                    whole.content
+                    and (page := wanted.get(whole.sequence))
+                    and page.fits(content := _unpacked(whole.content))
+                ):
+                    yield wanted.pop(page.name), content
+                    if not wanted or next(iter(wanted.values())).offset > whole.offset + _FAR:
+                        return
+        if len(wanted) == count:
+            raise Damaged(f"{count:,} pages of waiting events are missing from {partition.topic}")
+
+
+def _unpacked(content: bytes) -> bytes:
+    try:
+        return bytes(lz4.frame.decompress(content))
+    except RuntimeError:
+        return b""

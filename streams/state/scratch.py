@@ -1,0 +1,83 @@
+"""The scratch disk: a private folder on it, and arrays that live there and not in memory. Nothing on it must last."""
+
+import contextlib
+import fcntl
+import itertools
+import mmap
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftchain.streams.errors import UserError
+
+MOST_BYTES_IN_MEMORY = 32 << 20  # of one array
+
+
+@contextlib.contextmanager
+def own_folder(scratch: Path | None, name: str) -> Iterator[Path]:
+    """One that no other process is using, and that has what the last to use it left there."""
+    root = (scratch or Path(tempfile.gettempdir())) / f"driftchain-{os.getuid()}"
+    with contextlib.ExitStack() as stack:
+        try:
+            root.mkdir(0o700, parents=True, exist_ok=True)
+            # The pages hold events' cells, and anyone can make a folder in /tmp.
+            if root.lstat().st_uid != os.getuid():
+                raise UserError(f"the scratch folder {root} belongs to another user; choose one with --scratch")
+            for number in itertools.count():
+                (folder := root / f"{name}.{number}").mkdir(0o700, exist_ok=True)
+                stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+        except OSError as error:
+            raise UserError(f"cannot use {root} as scratch: {error.strerror}; choose a folder with --scratch") from None
+        yield folder
+
+
+class ScratchArray:
+    """Grows without being copied, once it is a mapped file. It stays in memory while it is small, or the disk is full.
+
+    The file has no name, so nothing can cut it short and a crash leaves nothing behind.
+    """
+
+    def __init__(self, dtype: np.dtype[Any], folder: Path | None) -> None:
+        self.items: NDArray[Any] = np.zeros(0, dtype)
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._map: mmap.mmap | None = None
+
+    def __del__(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def grow(self, count: int) -> None:
+        old, size = self.items, count * self.items.itemsize
+        was_mapped, self._map = self._map is not None, None
+        if self._folder and size > MOST_BYTES_IN_MEMORY:
+            with contextlib.suppress(OSError):
+                self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                _reserve(self._file, size)
+                self._map = mmap.mmap(self._file.fileno(), size)
+        self.items = np.zeros(count, old.dtype) if self._map is None else np.frombuffer(self._map, old.dtype)
+        if self._map is None or not was_mapped:
+            self.items[: len(old)] = old
+
+    def leave_memory(self) -> None:
+        """Hand the file's pages back to the system's cache, which may drop them."""
+        if self._map is not None:
+            self._map.madvise(mmap.MADV_DONTNEED)
+
+
+def _reserve(file: IO[bytes], size: int) -> None:
+    """Writing to a mapped hole on a full disk would kill the process."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+    else:  # macOS
+        file.seek(0, os.SEEK_END)
+        file.write(bytes(max(size - file.tell(), 0)))
+        file.flush()

@@ -1,0 +1,148 @@
+"""Keeps *pages*: bytes that are written once, and named by a serial number and their checksum.
+
+Under `serve` Kafka has every page and the disk is only a cache, so a page that is missing or damaged is fetched again.
+"""
+
+import contextlib
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import crc32c
+
+from driftchain.streams.errors import UserError
+from driftchain.streams.state.snapshots import Damaged
+
+log = logging.getLogger(__name__)
+
+# Left free for others: this share of the disk, up to so many bytes.
+RESERVED_SHARE, MOST_RESERVED = 0.1, 2 << 30
+PAGES_OFF_DISK = 8  # are held in memory when the disk is full, and the rest are fetched for each use
+
+
+class PageId(NamedTuple):
+    name: int  # the serial number above the CRC-32C
+    offset: int  # in the archive: at or before the page
+
+    @property
+    def serial(self) -> int:
+        return self.name >> 32
+
+    def fits(self, content: bytes) -> bool:
+        return crc32c.crc32c(content) == self.name & 0xFFFFFFFF
+
+
+class Archive(Protocol):
+    """The durable copy."""
+
+    def add(self, name: int, content: bytes) -> int:
+        """Returns the page's offset."""
+
+    def fetch(self, pages: Sequence[PageId]) -> Iterator[tuple[PageId, bytes]]: ...
+
+
+class Shelf:
+    def __init__(self, folder: Path | None = None, archive: Archive | None = None) -> None:
+        """With no folder, pages are held in memory."""
+        self.folder, self._archive = folder, archive
+        self.is_full = False  # the last page could not be written
+        self._off_disk: dict[int, bytes] = {}
+        self._holders: dict[str, set[int]] = {}
+        self._sizes = {int(file.stem, 16): file.stat().st_size for file in folder.glob("*.page")} if folder else {}
+
+    def put(self, serial: int, content: bytes) -> PageId:
+        name = serial << 32 | crc32c.crc32c(content)
+        self._keep(name, content)
+        return PageId(name, self._archive.add(name, content) if self._archive else 0)
+
+    def gather(self, pages: Sequence[PageId]) -> None:
+        """Fetch those that are not here in one pass, which is much faster than each as it is read."""
+        if self._archive and (missing := [page for page in pages if page.name not in self._sizes]):
+            log.info("fetching %s pages of waiting events that the scratch disk lacks", f"{len(missing):,}")
+            for page, content in self._archive.fetch(missing):
+                self._keep(page.name, content)
+                if self.is_full:
+                    return
+
+    def read(self, page: PageId, starts: Iterable[int], sizes: Iterable[int]) -> bytes:
+        """These spans, end to end. The caller checks them, and calls `fetch_again` if they are wrong."""
+        if page.name not in self._off_disk:
+            with contextlib.suppress(OSError), open(self._path(page.name), "rb", 0) as file:
+                return b"".join([os.pread(file.fileno(), n, start) for start, n in zip(starts, sizes, strict=True)])
+            return b""
+        content = self._off_disk[page.name]
+        return b"".join([content[start : start + size] for start, size in zip(starts, sizes, strict=True)])
+
+    def whole(self, page: PageId) -> bytes:
+        content = self._off_disk.get(page.name) or self.read(page, [0], [self._sizes.get(page.name, 0)])
+        return content if page.fits(content) else self.fetch_again(page)
+
+    def fetch_again(self, page: PageId) -> bytes:
+        if not self._archive:
+            raise Damaged(f"a page of waiting events in {self.folder or 'memory'} is missing or altered")
+        [(_, content)] = self._archive.fetch([page])
+        self._keep(page.name, content)
+        return content
+
+    def hold(self, holder: str, pages: Iterable[PageId]) -> None:
+        """These replace the pages that this holder had. A page that nobody holds is deleted."""
+        self._holders[holder] = {page.name for page in pages}
+        for name in (self._sizes.keys() | self._off_disk.keys()).difference(*self._holders.values()):
+            self._off_disk.pop(name, None)
+            self._delete(name)
+
+    @property
+    def bytes_on_disk(self) -> int:
+        return sum(self._sizes.values())
+
+    def room(self) -> int | None:
+        """How many bytes the pages may take in all. None if that is not known."""
+        if not self.folder:
+            return None
+        try:
+            disk = shutil.disk_usage(self.folder)
+        except OSError:
+            return None
+        free = 0 if self.is_full else disk.free
+        return max(self.bytes_on_disk + free - int(min(RESERVED_SHARE * disk.total, MOST_RESERVED)), 0)
+
+    def _keep(self, name: int, content: bytes) -> None:
+        if self.folder:
+            try:
+                self.folder.mkdir(0o700, parents=True, exist_ok=True)  # a cleaner of /tmp may have taken it
+                self._path(name).write_bytes(content)
+                self._sizes[name], self.is_full = len(content), False
+                self._off_disk.pop(name, None)
+                return
+            except OSError as error:
+                if not self.is_full:
+                    log.warning("cannot write waiting events to %s: %s", self.folder, error.strerror)
+                self.is_full = True
+                self._delete(name)
+        self._off_disk[name] = content
+        if self._archive and len(self._off_disk) > PAGES_OFF_DISK:
+            del self._off_disk[next(iter(self._off_disk))]
+
+    def _delete(self, name: int) -> None:
+        self._sizes.pop(name, None)
+        if self.folder:
+            with contextlib.suppress(OSError):
+                self._path(name).unlink()
+
+    def _path(self, name: int) -> Path:
+        return Path(self.folder or "", f"{name:016x}.page")
+
+
+@contextlib.contextmanager
+def temporary_shelf(scratch: Path | None = None, archive: Archive | None = None) -> Iterator[Shelf]:
+    """For a command that ends."""
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="driftchain-", dir=scratch)
+    except OSError as error:
+        raise UserError(f"cannot use {scratch or 'the temporary folder'} as scratch: {error.strerror}") from None
+    with folder:
+        yield Shelf(Path(folder.name), archive)
