@@ -55,7 +55,7 @@ def generate(first: int, streams: np.ndarray, labelled: float, late: float) -> I
     yield msgspec.json.encode(events + messages)
 
 
-def _peak_megabytes(replica: Process) -> int:
+def peak_megabytes(replica: Process) -> int:
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{replica.popen.pid}/status").read_text())[1]) * 1024 // 10**6
 
 
@@ -79,7 +79,7 @@ def soak(address: str, events: int) -> bool:
         assert not replica.metric("driftchain_errors_total") and not replica.metric("driftchain_rejects_total")
         names = ("events", "labels_learned", "streams_retired", "events_sampled_out", "snapshots")
         totals = {name: replica.metric(f"driftchain_{name}_total") for name in names}
-        totals["peak_memory_mb"] = _peak_megabytes(replica)
+        totals["peak_memory_mb"] = peak_megabytes(replica)
     thirds = np.array_split(readings, 3)
     peaks = {name: [max(reading[name] for reading in third) for third in thirds] for name in readings[0]}
     growing = [name for name, (_, middle, last) in peaks.items() if last > TOLERANCE * middle]
@@ -92,7 +92,7 @@ def _size(deployment: Deployment, topic: str) -> int:
 
 
 def by_streams(address: str, streams: int) -> dict[str, Any]:
-    """Each stream gets 100 labelled events, and then as many events wait for a label as the default allows."""
+    """Each stream gets 100 labelled events, and then 100,000 events wait for a label."""
     with Deployment(address) as deployment:
         replica, labelled = deployment.serve(), 100 * streams
         for first in range(0, labelled + CHUNK, CHUNK):
@@ -101,12 +101,12 @@ def by_streams(address: str, streams: int) -> dict[str, Any]:
         deployment.await_answers(seconds=1800)
         assert replica.metric("driftchain_streams") == streams
         result = {"streams": streams, "snapshot_mb": round(replica.metric("driftchain_snapshot_bytes") / 1e6, 1)}
-        peaks = [_peak_megabytes(replica)]
+        peaks = [peak_megabytes(replica)]
         for how in signal.SIGKILL, signal.SIGTERM:
             replica.stop(how)
             replica = deployment.serve()
             result[f"restore_seconds_after_{how.name}"] = replica.await_log("serving")["restore_seconds"]
-            peaks.append(_peak_megabytes(replica))
+            peaks.append(peak_megabytes(replica))
     return result | {"peak_memory_mb": max(peaks)}
 
 

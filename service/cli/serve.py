@@ -1,8 +1,10 @@
 """`driftchain serve`: run the configured models on Kafka until told to stop."""
 
+import contextlib
 import gc
 import logging
 import math
+import resource
 import signal
 import sys
 import time
@@ -22,6 +24,8 @@ from driftchain.streams.errors import UserError
 from driftchain.streams.event import Cell, Event
 
 log = logging.getLogger(__name__)
+
+MOST_OPEN_FILES = 65_536
 
 
 def run(settings: Settings) -> None:
@@ -72,5 +76,9 @@ def _tune_interpreter() -> None:
     threadpool_limits(1)
     # A commit is dozens of short turns of the client's thread, each of which waits for any other busy model.
     sys.setswitchinterval(0.001)
+    # A file stays open for each page of waiting events, as far as this limit allows.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_OPEN_FILES)), hard))
     # A full collection would walk every imported module in the middle of a batch.
     gc.freeze()

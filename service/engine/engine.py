@@ -307,7 +307,7 @@ class Engine:
     def _scored(self, rows: Ints, labels: Ints, replaced: Ints, times: Floats) -> Scored:
         served, (majority, repeat_last) = self._served, self._served.baselines.take(rows, 0).T.copy()
         probabilities = served.probabilities.take(rows, 0)
-        probabilities[probabilities.sum(axis=1) < LEAST_ANSWER] = 0
+        probabilities[np.einsum("ec->e", probabilities) < LEAST_ANSWER] = 0
         return Scored(
             streams=served.streams[rows],
             times=times,

@@ -48,11 +48,9 @@ class StepQuality:
         """A correction takes back the label that it replaces. If that was in an earlier step, it takes back one of
         this step with the same class and outcome, or else is counted as one label more."""
         self._hits = grown(self._hits, int(max(scored.labels.max(), scored.replaced.max())) + 1)
-        best = np.where(scored.probabilities.any(axis=1), scored.probabilities.argmax(axis=1), -1)
-        takes_back = np.zeros(len(best), bool)
-        answers = scored.labels, scored.replaced, best, scored.majority, scored.repeat_last, scored.shares
+        outcomes, takes_back = self._card.add(scored.probabilities, scored.labels), np.zeros(len(scored.labels), bool)
+        answers = scored.labels, scored.replaced, outcomes.best, scored.majority, scored.repeat_last, scored.shares
         self._majority_loss = _count(*answers, self._hits, self._majority_loss, takes_back)
-        outcomes = self._card.add(scored.probabilities, scored.labels)
         self._ranked.add(scored)
         if takes_back.any():
             old = scored.only(takes_back).taken_back()

@@ -19,6 +19,7 @@ class Outcomes(NamedTuple):
     wrong: Mask
     confidence: Floats  # the probability of the predicted class
     loss: Floats
+    best: Ints  # that class, or -1
 
 
 class Saved(TypedDict):
@@ -44,7 +45,8 @@ class Scorecard:
 
     def add(self, probabilities: Floats, labels: Ints, sign: float = 1.0) -> Outcomes:
         """Rows by classes, with 0 for a class unknown at the time; a row of zeros is no answer. -1 takes them back."""
-        outcomes = Outcomes(np.empty(len(labels), bool), np.empty(len(labels)), np.empty(len(labels)))
+        count = len(labels)
+        outcomes = Outcomes(np.empty(count, bool), np.empty(count), np.empty(count), np.empty(count, np.int64))
         _score(probabilities, labels, sign, self._totals, self._gaps, *outcomes)
         return outcomes
 
@@ -86,13 +88,14 @@ def _score(
     wrong: Mask,
     confidence: Floats,
     loss: Floats,
+    predicted: Ints,
 ) -> None:
     for row in range(len(labels)):
         label, best, top = labels[row], -1, 0.0
         for candidate in range(probabilities.shape[1]):
             if probabilities[row, candidate] > top:
                 best, top = candidate, probabilities[row, candidate]
-        wrong[row], confidence[row], loss[row] = best != label, top, 0.0
+        wrong[row], confidence[row], loss[row], predicted[row] = best != label, top, 0.0, best
         totals[_LABELS] += sign
         if best >= 0:
             loss[row] = log_loss(probabilities[row, label] if label < probabilities.shape[1] else 0.0)

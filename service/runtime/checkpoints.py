@@ -115,7 +115,7 @@ class Checkpoints:
 
     @property
     def wants_commit(self) -> bool:
-        return self.busy or self._publisher.offsets_are_due
+        return self.busy or self.log.has_pages_to_write or self._publisher.offsets_are_due
 
     def prepare(self, engine: Engine) -> None:
         """Called before the engine gets input, so that the history holds the state from before a burst of labels."""
@@ -131,7 +131,7 @@ class Checkpoints:
     def commit(self, answers: Answers, entry: Entry | None) -> None:
         if entry:
             self.mark = entry.mark
-        was_busy = self._unsealed is not None or self.log.has_snapshot_to_write
+        was_busy = self.busy
         self._seal_more()
         positions = entry.mark.positions if entry else {}
         self._publisher.commit(answers, *self.log.next_records(entry), positions, self.meanwhile)

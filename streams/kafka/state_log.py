@@ -14,8 +14,8 @@ from driftchain.streams.state.snapshots import Mark, seal
 
 # Of a snapshot in one transaction, so that answers never wait for all of a large one.
 CHUNKS_PER_TRANSACTION = (16 << 20) // MAX_MESSAGE_BYTES
-# Pages go with the answers that filled them. Only an import or a replay makes more than this at once.
-PAGE_CHUNKS_PER_TRANSACTION = 4 * CHUNKS_PER_TRANSACTION
+# A transaction of fewer records than this is no backlog, so its answers are in a hurry and it takes fewer chunks.
+BACKLOG_RECORDS, CHUNKS_IN_A_HURRY = 4096, 4
 
 
 @dataclass
@@ -37,6 +37,7 @@ class StateLog:
         self._partition = Partition(cluster.settings.topic(model, "state"), 0)
         self._unwritten: deque[tuple[Partition, Chunk]] = deque()
         self._snapshots: list[tuple[int, int]] = []  # of good ones: where each begins, and where its pages do
+        self._pages_needed = 0  # before the newest of them may be whole
         self.history, self.waiting = History(cluster, model), WaitingLog(cluster, model)
 
     def read(self, fenced: bool) -> Stored:
@@ -61,15 +62,15 @@ class StateLog:
 
     @property
     def busy(self) -> bool:
-        return bool(self._unwritten) or self.waiting.busy
-
-    @property
-    def has_snapshot_to_write(self) -> bool:
         return bool(self._unwritten)
 
     @property
+    def has_pages_to_write(self) -> bool:
+        return self.waiting.written < self.waiting.added
+
+    @property
     def last_transaction_is_next(self) -> bool:
-        return len(self._unwritten) <= CHUNKS_PER_TRANSACTION and not self.waiting.busy
+        return len(self._unwritten) <= CHUNKS_PER_TRANSACTION and not self.has_pages_to_write
 
     def end(self) -> int:
         return self._cluster.offsets([self._partition], "end")[self._partition]
@@ -77,6 +78,7 @@ class StateLog:
     def add_snapshot(self, sealed: bytes | bytearray, mark: Mark, begun_at: int, pages_from: int) -> None:
         """`begun_at` is where the log ended when the snapshot was begun. The journal from there on belongs to it."""
         self._snapshots.append((begun_at, pages_from))
+        self._pages_needed = self.waiting.added
         self._unwritten.extend((self._partition, chunk) for chunk in split("snapshot", mark.sequence, sealed))
 
     def archive(self, sealed: bytes | bytearray, mark: Mark, now: float) -> None:
@@ -87,10 +89,12 @@ class StateLog:
     ) -> tuple[dict[Partition, list[Message]], tuple[Partition, Message] | None]:
         """The state's share of the next transaction, and its receipt: the last chunk of the journal entry."""
         records: dict[Partition, list[Message]] = defaultdict(list)
-        if pages := self.waiting.next_chunks(PAGE_CHUNKS_PER_TRANSACTION):
+        is_hurried = entry is not None and entry.batch is not None and len(entry.batch) < BACKLOG_RECORDS
+        most = min(CHUNKS_PER_TRANSACTION, CHUNKS_IN_A_HURRY) if is_hurried else CHUNKS_PER_TRANSACTION
+        if pages := self.waiting.next_chunks(most):
             records[self.waiting.partition] = [(key, bytes(value)) for key, value in pages]
-        # No snapshot may be whole before the pages that it names.
-        for _ in range(0 if self.waiting.busy else min(CHUNKS_PER_TRANSACTION, len(self._unwritten))):
+        share = max(most - len(pages), 1) if self.waiting.written >= self._pages_needed else 0
+        for _ in range(min(share, len(self._unwritten))):
             partition, (key, value) = self._unwritten.popleft()
             records[partition].append((key, bytes(value)))
         if not entry:

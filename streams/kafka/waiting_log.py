@@ -14,6 +14,7 @@ from driftchain.streams.state.snapshots import Damaged
 
 # A page that lies more chunks ahead than this is sought, and not read up to.
 _FAR = 256
+MOST_CHUNKS, _PILE = 128, 8
 
 
 class WaitingLog:
@@ -23,8 +24,9 @@ class WaitingLog:
         self._cluster = cluster
         self.partition = Partition(cluster.settings.topic(model, "waiting"), 0)
         self.end = 0  # at or before the next page
-        self._trimmed = 0
+        self.added = self._trimmed = 0
         self._unwritten: deque[tuple[int, bytes]] = deque()
+        self._chunks: deque[Chunk] = deque()  # what is left of the first of those
         self._has_written = False
 
     def look(self) -> None:
@@ -32,18 +34,23 @@ class WaitingLog:
 
     def add(self, name: int, content: bytes) -> int:
         self._unwritten.append((name, content))
+        self.added += 1
         return self.end
 
     @property
-    def busy(self) -> bool:
-        return bool(self._unwritten)
+    def written(self) -> int:
+        """A count of pages, as is `added`."""
+        return self.added - len(self._unwritten)
 
-    def next_chunks(self, most: int) -> list[Chunk]:
-        """For the next transaction: whole pages, until there are this many chunks."""
-        chunks: list[Chunk] = []
+    def next_chunks(self, usual: int) -> list[Chunk]:
+        """For the next transaction. There are more than usual only if pages are piling up."""
+        chunks, most = list[Chunk](), MOST_CHUNKS if len(self._unwritten) > _PILE else usual
         while self._unwritten and len(chunks) < most:
-            name, content = self._unwritten.popleft()
-            chunks += split("page", name, lz4.frame.compress(content))
+            name, content = self._unwritten[0]
+            self._chunks = self._chunks or deque(split("page", name, lz4.frame.compress(content)))
+            chunks.append(self._chunks.popleft())
+            if not self._chunks:
+                self._unwritten.popleft()
         self._has_written |= bool(chunks)
         return chunks
 

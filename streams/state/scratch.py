@@ -2,11 +2,12 @@
 
 import contextlib
 import fcntl
-import itertools
 import mmap
 import os
 import tempfile
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import count, repeat
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,7 +29,7 @@ def own_folder(scratch: Path | None, name: str) -> Iterator[Path]:
             # The pages hold events' cells, and anyone can make a folder in /tmp.
             if root.lstat().st_uid != os.getuid():
                 raise UserError(f"the scratch folder {root} belongs to another user; choose one with --scratch")
-            for number in itertools.count():
+            for number in count():
                 (folder := root / f"{name}.{number}").mkdir(0o700, exist_ok=True)
                 stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
                 with contextlib.suppress(BlockingIOError):
@@ -55,22 +56,39 @@ class ScratchArray:
         if self._file:
             self._file.close()
 
-    def grow(self, count: int) -> None:
-        old, size = self.items, count * self.items.itemsize
+    def grow(self, length: int) -> None:
+        old, size = self.items, length * self.items.itemsize
         was_mapped, self._map = self._map is not None, None
         if self._folder and size > MOST_BYTES_IN_MEMORY:
             with contextlib.suppress(OSError):
                 self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
                 _reserve(self._file, size)
                 self._map = mmap.mmap(self._file.fileno(), size)
-        self.items = np.zeros(count, old.dtype) if self._map is None else np.frombuffer(self._map, old.dtype)
+                self._map.madvise(mmap.MADV_RANDOM)  # or one changed item would make the system write many pages
+        self.items = np.zeros(length, old.dtype) if self._map is None else np.frombuffer(self._map, old.dtype)
         if self._map is None or not was_mapped:
             self.items[: len(old)] = old
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self._map is not None
+
+    def read_ahead(self, firsts: Iterable[int], length: int = 1) -> None:
+        """So many items from each of these will be needed soon."""
+        if self._map is not None and self._file:
+            size = self.items.itemsize
+            read_ahead(repeat(self._file.fileno()), map(size.__mul__, firsts), repeat(length * size))
 
     def leave_memory(self) -> None:
         """Hand the file's pages back to the system's cache, which may drop them."""
         if self._map is not None:
             self._map.madvise(mmap.MADV_DONTNEED)
+
+
+def read_ahead(files: Iterable[int], starts: Iterable[int], sizes: Iterable[int]) -> None:
+    """A disk serves many scattered reads at once in about the time of a few, one after the other."""
+    if hasattr(os, "posix_fadvise"):  # macOS lacks it
+        deque(map(os.posix_fadvise, files, starts, sizes, repeat(os.POSIX_FADV_WILLNEED)), 0)
 
 
 def _reserve(file: IO[bytes], size: int) -> None:

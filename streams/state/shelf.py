@@ -6,6 +6,7 @@ Under `serve` Kafka has every page and the disk is only a cache, so a page that 
 import contextlib
 import logging
 import os
+import resource
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from typing import NamedTuple, Protocol
 import crc32c
 
 from driftchain.streams.errors import UserError
+from driftchain.streams.state.scratch import read_ahead
 from driftchain.streams.state.snapshots import Damaged
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 # Left free for others: this share of the disk, up to so many bytes.
 RESERVED_SHARE, MOST_RESERVED = 0.1, 2 << 30
 PAGES_OFF_DISK = 8  # are held in memory when the disk is full, and the rest are fetched for each use
+_READS_AT_ONCE = 128
 
 
 class PageId(NamedTuple):
@@ -49,10 +52,16 @@ class Shelf:
     def __init__(self, folder: Path | None = None, archive: Archive | None = None) -> None:
         """With no folder, pages are held in memory."""
         self.folder, self._archive = folder, archive
+        self.is_archived = archive is not None
         self.is_full = False  # the last page could not be written
         self._off_disk: dict[int, bytes] = {}
+        self._files: dict[int, int] = {}  # those that are open
+        self._most_files = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, _READS_AT_ONCE)
         self._holders: dict[str, set[int]] = {}
         self._sizes = {int(file.stem, 16): file.stat().st_size for file in folder.glob("*.page")} if folder else {}
+
+    def __del__(self) -> None:
+        self._close(list(self._files))
 
     def put(self, serial: int, content: bytes) -> PageId:
         name = serial << 32 | crc32c.crc32c(content)
@@ -68,17 +77,19 @@ class Shelf:
                 if self.is_full:
                     return
 
-    def read(self, page: PageId, starts: Iterable[int], sizes: Iterable[int]) -> bytes:
-        """These spans, end to end. The caller checks them, and calls `fetch_again` if they are wrong."""
-        if page.name not in self._off_disk:
-            with contextlib.suppress(OSError), open(self._path(page.name), "rb", 0) as file:
-                return b"".join([os.pread(file.fileno(), n, start) for start, n in zip(starts, sizes, strict=True)])
-            return b""
-        content = self._off_disk[page.name]
-        return b"".join([content[start : start + size] for start, size in zip(starts, sizes, strict=True)])
+    def read(self, names: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        """A span of each named page. It may be short or wrong: the caller checks, and then calls `fetch_again`."""
+        spans: list[bytes] = []
+        for first in range(0, len(names), _READS_AT_ONCE):
+            own = slice(first, first + _READS_AT_ONCE)
+            spans += self._read_files(names[own], starts[own], sizes[own])
+        for at, name in enumerate(names if self._off_disk else ()):
+            if name in self._off_disk:
+                spans[at] = self._off_disk[name][starts[at] : starts[at] + sizes[at]]
+        return spans
 
     def whole(self, page: PageId) -> bytes:
-        content = self._off_disk.get(page.name) or self.read(page, [0], [self._sizes.get(page.name, 0)])
+        content = self._off_disk.get(page.name) or self.read([page.name], [0], [self._sizes.get(page.name, 0)])[0]
         return content if page.fits(content) else self.fetch_again(page)
 
     def fetch_again(self, page: PageId) -> bytes:
@@ -110,11 +121,32 @@ class Shelf:
         free = 0 if self.is_full else disk.free
         return max(self.bytes_on_disk + free - int(min(RESERVED_SHARE * disk.total, MOST_RESERVED)), 0)
 
+    def _read_files(self, names: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        try:
+            if len(self._files) > self._most_files:
+                self._close(list(self._files)[-_READS_AT_ONCE:])
+            for name in set(names).difference(self._files):
+                self._files[name] = os.open(self._path(name), os.O_RDONLY)
+            files = list(map(self._files.__getitem__, names))
+            read_ahead(files, starts, sizes)
+            return list(map(os.pread, files, sizes, starts))
+        except OSError:
+            if len(names) == 1 or not self._sizes:
+                return [b""] * len(names)
+        return [
+            self._read_files([name], [start], [size])[0] for name, start, size in zip(names, starts, sizes, strict=True)
+        ]
+
+    def _close(self, names: Iterable[int]) -> None:
+        for name in self._files.keys() & names:
+            os.close(self._files.pop(name))
+
     def _keep(self, name: int, content: bytes) -> None:
         if self.folder:
+            self._close([name])
             try:
                 self.folder.mkdir(0o700, parents=True, exist_ok=True)  # a cleaner of /tmp may have taken it
-                self._path(name).write_bytes(content)
+                Path(self._path(name)).write_bytes(content)
                 self._sizes[name], self.is_full = len(content), False
                 self._off_disk.pop(name, None)
                 return
@@ -129,12 +161,13 @@ class Shelf:
 
     def _delete(self, name: int) -> None:
         self._sizes.pop(name, None)
+        self._close([name])
         if self.folder:
             with contextlib.suppress(OSError):
-                self._path(name).unlink()
+                os.unlink(self._path(name))
 
-    def _path(self, name: int) -> Path:
-        return Path(self.folder or "", f"{name:016x}.page")
+    def _path(self, name: int) -> str:
+        return f"{self.folder}/{name:016x}.page"
 
 
 @contextlib.contextmanager

@@ -164,6 +164,13 @@ class Pacing:
         """Whether the delays have proved much longer than those that the lessons so far were paced by."""
         return bool(self.plan.kind in ("guess", "hold") and self._wanted_ages.sum() > HASTY * self.ages.sum())
 
+    @property
+    def is_calm(self) -> bool:
+        """Whether labels come as expected and for most events, so that no other plan is likely to be needed soon."""
+        came, expected = self._flow.sum(axis=1)
+        is_covered = 2 * self.pace["labels"] >= self.pace["events"]
+        return bool(self.plan.kind == "plain" and not self.mix and is_covered and came >= COVERAGE[0] * expected)
+
     def catch_up(self) -> None:
         self.ages[:] = self._wanted_ages
 

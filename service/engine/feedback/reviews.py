@@ -7,8 +7,9 @@ import numpy as np
 from driftchain.models.arrays import Mask, Real
 from driftchain.service.engine.feedback.floods import FEWEST_LABELS, LEAST_SHARE
 
-# Records between two reviews, as a share of all so far and within these bounds.
-FEWEST, MOST, SHARE = 32, 2048, 16
+# Records between two reviews: so many times fewer than all so far, within two bounds. The second are for calm times.
+PERIODS = (16, 32, 1024), (1, 64, 4096)
+DOUBLINGS_UNTIL = 1024  # labels
 
 
 class Saved(TypedDict):
@@ -17,11 +18,12 @@ class Saved(TypedDict):
     run: int  # the last that did, in a row
     labels_then: int  # at the last review, as is the next
     records_then: int
+    is_calm: bool
 
 
 class Reviews:
     def __init__(self, saved: Saved | None = None) -> None:
-        self._counts = Saved(records=0, labels=0, run=0, labels_then=0, records_then=0) | (saved or {})
+        self._counts = Saved(records=0, labels=0, run=0, labels_then=0, records_then=0, is_calm=False) | (saved or {})
 
     def state(self) -> Saved:
         return self._counts.copy()
@@ -30,7 +32,7 @@ class Reviews:
         """How many of these records may pass before the next review: at least one."""
         counts = self._counts
         count = min(self._period - counts["records"] % self._period, len(has_label))
-        if counts["labels"] < MOST:  # each time that they double
+        if counts["labels"] < DOUBLINGS_UNTIL:
             count = min(count, 1 + int(has_label.cumsum().searchsorted(self._next_doubling - counts["labels"])))
         if counts["run"] + count >= self._long_run(counts["labels"]):
             bare = (~has_label[:count]).nonzero()[0]
@@ -49,7 +51,10 @@ class Reviews:
         labels = int(np.count_nonzero(has_label))
         counts["records"], counts["labels"] = counts["records"] + len(has_label), counts["labels"] + labels
         counts["run"] = counts["run"] + labels if labels == len(has_label) else int(has_label[::-1].argmin())
-        return counts["records"] % period == 0 or counts["labels"] == doubling <= MOST
+        return counts["records"] % period == 0 or counts["labels"] == doubling <= DOUBLINGS_UNTIL
+
+    def note_calm(self, is_calm: bool) -> None:
+        self._counts["is_calm"] = is_calm
 
     def take_has_events(self) -> bool:
         """Whether a record with no label has come since this was last asked."""
@@ -60,7 +65,8 @@ class Reviews:
 
     @property
     def _period(self) -> int:
-        return min(max(1 << self._counts["records"].bit_length() >> 1, FEWEST * SHARE) // SHARE, MOST)
+        share, fewest, most = PERIODS[self._counts["is_calm"]]
+        return min(max((1 << self._counts["records"].bit_length() >> 1) // share, fewest), most)
 
     @property
     def _next_doubling(self) -> int:

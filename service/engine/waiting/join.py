@@ -154,7 +154,9 @@ class Join:
         records[rules.CONTENT, told.kinds == EVENT], records[rules.STATES_TIME] = contents, batch.states_time
         if self._agenda.shape[1] < rules.MOST_ITEMS_PER_RECORD * count:
             self._agenda = np.empty((agenda.COLUMNS, rules.MOST_ITEMS_PER_RECORD * count), np.int64)
-        ledger.make_room(count)
+        unjudged = int(ledger.tally["size"] - ledger.cursors[entries.TIMES])
+        ledger.make_room(count, rules.MOST_CHANGES_PER_RECORD * count + unjudged)
+        ledger.read_ahead(told.ids if self.waiting_labels else told.ids[told.kinds != EVENT])
         desk["items"], position, refusals = 0, 0, {}
         arrays: tuple[Any, ...] = records, batch.times, clocks, self._agenda, self._desks, self.spellings.table
         arrays += *ledger.arrays, *self._clock.arrays, self._floods.record, *self.pacing.arrays
@@ -184,6 +186,7 @@ class Join:
         if pace["events"]:
             self.pacing.review(self.desk["now"], self._floods.now["first_time"], len(self._classes), self.default)
         self.follow_plan(was)
+        self.reviews.note_calm(self.pacing.is_calm)
         kept = 0 if self._config.label_wait else CORRECTABLE
         if self._floods.now["is_loading"]:
             kept = max(min(LOADABLE, self._room - tally["open"]), kept)

@@ -38,6 +38,7 @@ from driftchain.service.engine.waiting.spellings import class_for, class_of, has
 from driftchain.streams.event import EVENT
 
 MOST_ITEMS_PER_RECORD: Final = 3 + STRATA + wait_clock.WAITS_PER_WITNESS
+MOST_CHANGES_PER_RECORD: Final = 3 + MOST_ITEMS_PER_RECORD
 TAKEN, REPEATED, TOO_MANY_CLASSES, AMBIGUOUS_LABEL = range(4)
 # The rows of the records' table.
 KIND, ID, STREAM, SPELLING, CONTENT, STATES_TIME, VERDICT = range(7)

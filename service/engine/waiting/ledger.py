@@ -7,6 +7,7 @@ compacted, so nothing may depend on where an entry lies or on which dead ones ar
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Final
 
@@ -46,7 +47,7 @@ STORED_FIELDS: Final = [
     ("is_remembered", "?"),  # the entities' memory has its label
     ("is_written", "?"),  # an earlier page has the entry
 ]
-ENTRY = np.dtype([*STORED_FIELDS, ("is_changed", "?")], align=True)
+ENTRY = np.dtype([*STORED_FIELDS, ("spare", "?")], align=True)
 # Kept apart from the entries, so that looking for an id that is not there reads none of them.
 _LINK = np.dtype([("next", "i4"), ("next_of_id", "i4"), ("tag", "i4")])
 STORED_TALLIES: Final = (
@@ -59,9 +60,10 @@ STORED_TALLIES: Final = (
     "held",  # of the open: those whose label has yet to be taught
     "early_labels",
 )
-_TALLY = np.dtype([(name, "i8") for name in (*STORED_TALLIES, "size", "changed", "rows", "free")])
+_TALLY = np.dtype([(name, "i8") for name in (*STORED_TALLIES, "size", "written_to", "changed", "rows", "free")])
 _BY_BOTH, _BY_ID = range(2)
-_AT_A_TIME = 1 << 19
+_AT_A_TIME, _LEAST_ENTRIES = 1 << 19, 1 << 14
+_NEWEST, _PER_READ = 1 << 16, 8  # of the entries: so many are sure to be in memory, and so many are read at a time
 
 Records = Any  # an array with named fields, which compiled code reads as attributes
 Places = NDArray[np.int32]
@@ -74,7 +76,7 @@ class Ledger:
         self.tallies = np.zeros(1, _TALLY)
         self.tally: Any = self.tallies[0]
         self.cursors = np.zeros(CURSORS, np.int64)
-        self._changed = np.zeros(0, np.int32)  # since they were last written to a page
+        self._changed = np.zeros(0, np.int32)  # entries that a page has, in an older form; some are listed twice
         # For each served row in memory, the place of its entry; and the rows that may be used again.
         self.owners, self._free = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
@@ -94,11 +96,21 @@ class Ledger:
     def parts(self, start: int = 0) -> Iterator[tuple[int, Records]]:
         """The entries a part at a time, each with its first place, so that a pass over all takes little memory."""
         for first in range(start, self.tally["size"], _AT_A_TIME):
+            self._entries.read_ahead([first], _AT_A_TIME)
             yield first, self.entries[first : first + _AT_A_TIME]
             self.leave_memory()
 
     def leave_memory(self) -> None:
         self._entries.leave_memory()
+
+    def read_ahead(self, ids: Ints) -> None:
+        """The older entries with these ids will be needed soon."""
+        if self._entries.is_on_disk:
+            _find_by_tag(self._links.items, self._heads, ids, places := np.empty(len(ids), np.int64))
+            places = places[(places >= 0) & (places < self.tally["size"] - _NEWEST)]
+            self._entries.read_ahead((np.unique(places // _PER_READ) * _PER_READ).tolist(), _PER_READ)
+            # A read would map sixteen pages for each, and the write after it would fault again.
+            self.entries["spare"][places] = False
 
     def places_of(self, numbers: Ints) -> Ints:
         """For each, the first entry whose number is not lower."""
@@ -129,42 +141,58 @@ class Ledger:
             self.tally[name] += sign * np.count_nonzero(counts)
 
     def note_changed(self, places: Ints) -> None:
-        places, count = places[~self.entries["is_changed"][places]], self.tally["changed"]
-        self.entries["is_changed"][places], self._changed[count : count + len(places)] = True, places
+        count = int(self.tally["changed"])
+        self._changed = grown(self._changed, room_for(count + len(places)))
+        self._changed[count : count + len(places)] = places
         self.tally["changed"] += len(places)
 
-    def take_changed(self) -> Ints:
-        places = np.sort(self._changed[: self.tally["changed"]]).astype(np.int64)
-        self.entries["is_changed"][places], self.tally["changed"] = False, 0
-        return places
+    @property
+    def unwritten(self) -> int:
+        """About how many entries the next pages must have."""
+        return int(self.tally["changed"] + min(self.tally["size"] - self.tally["written_to"], self.most_live))
 
-    def make_room(self, records: int) -> None:
+    def take_unwritten(self) -> Iterator[Ints]:
+        """The places of the entries that are new or changed, in order, and in parts that lie close together."""
+        tally = self.tally
+        changed = np.unique(self._changed[: tally["changed"]]).astype(np.int64)
+        places = np.append(changed[changed < tally["written_to"]], np.arange(tally["written_to"], tally["size"]))
+        tally["changed"], tally["written_to"] = 0, tally["size"]
+        return (places[part] for part in self.close_together(places))
+
+    def close_together(self, places: Ints) -> Iterator[slice]:
+        """Parts of these places, which are in order. Each part's entries leave the memory again after their use."""
+        for start, end in pairwise([0, *(np.flatnonzero(np.diff(places // _AT_A_TIME)) + 1).tolist(), len(places)]):
+            yield slice(start, end)
+            self.leave_memory()
+
+    def make_room(self, records: int, changes: int) -> None:
         """Entries may move."""
         tally = self.tally
         self.owners = grown(self.owners, room_for(int(tally["rows"]) + records))
-        if tally["size"] + records > len(self._changed):
+        if tally["size"] + records > len(self._links.items):
             if 4 * self.most_live < 3 * tally["size"]:
                 self._compact()
-            self._grow(int(tally["size"]) * 3 // 2 + 4 * records)
+            self._grow(max(int(tally["size"]) * 3 // 2 + 4 * records, _LEAST_ENTRIES))
+        self._changed = grown(self._changed, room_for(int(tally["changed"]) + changes))
 
     @property
     def most_live(self) -> int:
         tally = self.tally
         return int(tally["open"] + tally["early_labels"] + tally["settled"] - tally["ids_from"])
 
-    def reclaim_rows(self) -> int:
-        """Free the rows in memory that no entry needs. Returns how many are left."""
+    def reclaim_rows(self) -> tuple[int, int]:
+        """Free the rows in memory that no entry needs. Returns how many are left, and how many of those are open."""
         self._free = np.empty(self.tally["rows"], np.int64)
-        _reclaim_rows(self.entries, self.tallies, self.owners, self._free)
-        return int(self.tally["rows"] - self.tally["free"])
+        open_rows = _reclaim_rows(self.entries, self.tallies, self.owners, self._free)
+        return int(self.tally["rows"] - self.tally["free"]), open_rows
 
     def start_with(self, count: int) -> None:
         """For a restore, which fills so many entries and then calls `chain`."""
         self._grow(count + count // 8)
-        self.tally["size"] = count
+        self.tally["size"] = self.tally["written_to"] = count
 
     def chain(self) -> None:
-        self._heads = np.full((2, 1 << (len(self._changed) // 2).bit_length()), NONE, np.int32)
+        self._heads = np.full((2, 1 << (len(self._links.items) // 2).bit_length()), NONE, np.int32)
         for first, part in self.parts():
             _chain_all(self._entries.items, self._links.items, self._heads, first, first + len(part))
 
@@ -173,21 +201,29 @@ class Ledger:
         return found
 
     def _grow(self, count: int) -> None:
-        if count > len(self._changed):
+        if count > len(self._links.items):
             self._entries.grow(count)
             self._links.grow(count)
-            changed, self._changed = self._changed[: self.tally["changed"]], np.empty(count, np.int32)
-            self._changed[: len(changed)] = changed
             if count > 2 * self._heads.shape[1]:
                 self.chain()
 
     def _compact(self) -> None:
         self.reclaim_rows()
-        numbers, size, self.tally["changed"] = self.numbers_at(self.cursors), 0, 0
+        tally, size = self.tally, 0
+        numbers, changed = (
+            self.numbers_at(np.append(self.cursors, tally["written_to"])),
+            self._changed[: tally["changed"]],
+        )
         for first, part in self.parts():
-            size = _compact(self.entries, self.tallies, self._changed, self.owners, first, first + len(part), size)
-        self.tally["size"] = size
-        self.cursors[:] = self.places_of(numbers)
+            # A dead entry stays until a page has said that it died.
+            stays, is_own = self.are_live(part), (changed >= first) & (changed < first + len(part))
+            stays[changed[is_own] - first] = True
+            kept, places = part.compress(stays), size + stays.cumsum() - 1
+            changed[is_own], in_memory = places[changed[is_own] - first], (kept["page"] == IN_MEMORY).nonzero()[0]
+            self.owners[kept["row"][in_memory]] = size + in_memory
+            self.entries[size : size + len(kept)], size = kept, size + len(kept)
+        tally["size"] = size
+        *self.cursors[:], tally["written_to"] = self.places_of(numbers)
         self.chain()
 
 
@@ -204,8 +240,8 @@ def has_row(entry: Any, tally: Any) -> Real:
 @jitable
 def touch(entries: Records, at: int, tally: Any, changed: Places) -> None:
     """Call for every entry that is changed."""
-    if not entries[at].is_changed:
-        entries[at].is_changed, changed[tally.changed] = True, at
+    if entries[at].is_written:
+        changed[tally.changed] = at
         tally.changed += 1
 
 
@@ -214,7 +250,7 @@ def _chain(entries: Records, links: Records, heads: Places, at: int) -> None:
     entry, link, last = entries[at], links[at], heads.shape[1] - 1
     # The high bits of a key are the better mixed.
     both, of_id = (entry.id + entry.stream) >> 32 & last, entry.id >> 32 & last
-    link.next, link.next_of_id, link.tag = heads[_BY_BOTH, both], heads[_BY_ID, of_id], entry.id + entry.stream
+    link.next, link.next_of_id, link.tag = heads[_BY_BOTH, both], heads[_BY_ID, of_id], entry.id
     heads[_BY_BOTH, both] = heads[_BY_ID, of_id] = at
 
 
@@ -224,7 +260,7 @@ def add(entries: Records, links: Records, heads: Places, tally: Any, id: int, st
     at, entry = tally.size, entries[tally.size]
     entry.number, entry.id, entry.stream, entry.delay = tally.numbers, id, stream, math.nan
     entry.page = entry.row = entry.label = entry.taught = NONE
-    entry.is_dated = entry.is_scored = entry.is_remembered = entry.is_written = entry.is_changed = False
+    entry.is_dated = entry.is_scored = entry.is_remembered = entry.is_written = False
     entry.content = entry.settled_at = 0
     tally.size += 1
     tally.numbers += 1
@@ -236,7 +272,7 @@ def add(entries: Records, links: Records, heads: Places, tally: Any, id: int, st
 def find(entries: Records, links: Records, heads: Places, tallies: Records, id: int, stream: int) -> tuple[int, ...]:
     """The places of the newest event with this key, of the one before it, and of its early label; or NONE."""
     newest = older = early = before = whole(NONE)
-    bucket, tag = (id + stream) >> 32 & heads.shape[1] - 1, np.int32(id + stream)
+    bucket, tag = (id + stream) >> 32 & heads.shape[1] - 1, np.int32(id)
     at = whole(heads[_BY_BOTH, bucket])
     while at >= 0:
         is_own, following = (
@@ -268,17 +304,17 @@ def find_in_any_stream(
     bucket, best = id >> 32 & heads.shape[1] - 1, 0
     at = whole(heads[_BY_ID, bucket])
     while at >= 0:
-        entry, following = entries[at], links[at].next_of_id
-        if not is_live(entry, tallies[0]):
+        entry, following, is_own = entries[at], links[at].next_of_id, links[at].tag == np.int32(id)
+        if is_own and not is_live(entry, tallies[0]):
             if before < 0:
                 heads[_BY_ID, bucket] = following
             else:
                 links[before].next_of_id = following
         else:
             before = at
-            if entry.id == id and entry.state == EARLY_LABEL:
+            if is_own and entry.id == id and entry.state == EARLY_LABEL:
                 early = at if entry.stream == ANY_STREAM else early
-            elif entry.id == id:
+            elif is_own and entry.id == id:
                 rank = 2 if entry.label >= 0 else 3 if entry.state == OPEN else 1
                 if rank > best:
                     found, rival, best = at, whole(NONE), rank
@@ -289,32 +325,24 @@ def find_in_any_stream(
 
 
 @compiled
+def _find_by_tag(links: Records, heads: Places, ids: Ints, places: Ints) -> None:
+    for each in range(len(ids)):
+        at = whole(heads[_BY_ID, ids[each] >> 32 & heads.shape[1] - 1])
+        while at >= 0 and links[at].tag != np.int32(ids[each]):
+            at = whole(links[at].next_of_id)
+        places[each] = at
+
+
+@compiled
 def _chain_all(entries: Records, links: Records, heads: Places, start: int, end: int) -> None:
     for at in range(start, end):
         _chain(entries, links, heads, at)
 
 
 @compiled
-def _compact(entries: Records, tallies: Records, changed: Places, owners: Ints, start: int, end: int, size: int) -> int:
-    """A dead entry stays until a page has said that it died."""
+def _reclaim_rows(entries: Records, tallies: Records, owners: Ints, free: Ints) -> int:
     tally = tallies[0]
-    for at in range(start, end):
-        entry = entries[at]
-        if is_live(entry, tally) or (entry.is_changed and entry.is_written):
-            if entry.is_changed:
-                changed[tally.changed] = size
-                tally.changed += 1
-            if entry.page == IN_MEMORY:
-                owners[entry.row] = size
-            entries[size] = entry
-            size += 1
-    return size
-
-
-@compiled
-def _reclaim_rows(entries: Records, tallies: Records, owners: Ints, free: Ints) -> None:
-    tally = tallies[0]
-    tally.free = 0
+    tally.free = open_rows = 0
     for row in range(tally.rows - 1, -1, -1):
         if owners[row] >= 0 and not has_row(entries[owners[row]], tally):
             entries[owners[row]].page = NONE
@@ -322,6 +350,9 @@ def _reclaim_rows(entries: Records, tallies: Records, owners: Ints, free: Ints) 
         if owners[row] < 0:
             free[tally.free] = row
             tally.free += 1
+        else:
+            open_rows += entries[owners[row]].state == OPEN
+    return open_rows
 
 
 @compiled

@@ -8,6 +8,7 @@ from driftchain.models.online.served import ARRAYS, Served
 from driftchain.service.engine.waiting.changes import Change, Changes, Moves
 
 _ARRAYS = *ARRAYS, "baselines", "shares", "compared", "flagged"
+_USUAL_ROWS = 49_152
 
 
 class ServedRows(Served):
@@ -22,8 +23,10 @@ class ServedRows(Served):
 
     def make_room(self, rows: int, columns: int = 0, classes: int = 0, traits: int = 0) -> None:
         if rows > len(self.streams):
+            # Rows cost nothing until they are written, and copying them costs as much as a member.
+            size = max(room_for(rows), min(8 * len(self.streams), _USUAL_ROWS))
             for name in _ARRAYS:
-                setattr(self, name, grown(getattr(self, name), room_for(rows)))
+                setattr(self, name, grown(getattr(self, name), size))
         self.cells, self.traits = grown(self.cells, 0, columns, fill=np.nan), grown(self.traits, 0, traits, fill=np.nan)
         self.probabilities, self.shares = grown(self.probabilities, 0, classes), grown(self.shares, 0, classes)
 

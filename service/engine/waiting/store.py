@@ -5,9 +5,9 @@ ledger. A snapshot only names the pages. The log is cleaned from its front: what
 written again, and that page is dropped. When pages are written changes no output.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import NamedTuple, TypedDict
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +22,18 @@ from driftchain.streams.state.snapshots import Damaged
 
 # Pages are written once more than so many rows are in memory, or so many entries have changed.
 ROWS_IN_MEMORY, CHANGED_ENTRIES = 32_768, 262_144
+# Where Kafka gets the pages, those that wait go sooner and in smaller steps, so that no answer waits long.
+OPEN_ROWS_TO_ARCHIVE = 8000
 PAGE_BYTES = 8 << 20
 # The log is cleaned while it is so many times the size of what lives in it. A small page counts as this large, so
 # that many of them are merged.
 MOST_WASTE, SMALLEST_PAGE = 1.5, 256 << 10
-CLEANED_AT_ONCE = 3 * PAGE_BYTES
+CLEANED_AT_ONCE = 8 << 20  # and twice as much as is being added
 # However little disk there is, so many events may wait.
 LEAST_ROOM = 100_000
+_RESTORED_AT_ONCE = 1 << 20
+_WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # numpy copies named fields one by one
+_LONGEST_HEAD = 64 << 20  # or else its length is damaged
 _DISK_PER_ENTRY = 4 * ENTRY.itemsize  # in the ledger, which grows by half, and in two pages
 
 
@@ -92,73 +97,71 @@ class Store:
     def read(self, entries: Records, into: ServedRows, rows: Ints) -> None:
         """The rows of these entries, which must all be in pages."""
         order = np.lexsort((entries["row"], entries["page"]))
-        serials, places, numbers = (entries[name][order].astype(np.int64) for name in ("page", "row", "number"))
-        by_shape: dict[Shape, list[tuple[Page, slice]]] = {}
-        for start, end in pairwise(np.flatnonzero(np.diff(serials, prepend=-1, append=-1)).tolist()):
-            page = self._pages[serials[start]]
-            by_shape.setdefault(page.shape, []).append((page, slice(start, end)))
-        for shape, parts in by_shape.items():
-            found = pages.unpacked(self._read_rows(shape, parts, places, numbers), shape, self._input_names)
-            found.catch_up(self._changes, shape.version)
-            into.take_rows(rows[np.concatenate([order[own] for _, own in parts])], found)
+        serials, which = np.unique(entries["page"][order], return_inverse=True)
+        own, shapes = list(map(self._pages.__getitem__, serials.tolist())), dict[Shape, int]()
+        facts = np.array([(page.id.name, page.rows_start, shapes.setdefault(page.shape, len(shapes))) for page in own])
+        names, starts, kinds = facts.reshape(-1, 3)[which].T
+        for shape, kind in shapes.items():
+            chosen = order[is_own := kinds == kind]
+            table = self._read_rows(entries[chosen], pages.row_type(shape), names[is_own], starts[is_own])
+            (found := pages.unpacked(table, shape, self._input_names)).catch_up(self._changes, shape.version)
+            into.take_rows(rows[chosen], found)
 
     def tidy(self) -> None:
-        if self.ledger.reclaim_rows() > ROWS_IN_MEMORY or self.ledger.tally["changed"] > CHANGED_ENTRIES:
+        rows, open_rows = self.ledger.reclaim_rows()
+        is_due = rows > ROWS_IN_MEMORY or self.ledger.unwritten > CHANGED_ENTRIES
+        if is_due or (self._shelf.is_archived and open_rows > OPEN_ROWS_TO_ARCHIVE):
             self.write_pages()
 
     @property
     def _shape(self) -> Shape:
         return pages.shape_of(self.served, self._input_names, self._changes.version)
 
-    def _read_rows(self, shape: Shape, parts: list[tuple[Page, slice]], places: Ints, numbers: Ints) -> Records:
-        kind, pieces = pages.row_type(shape), list[bytes]()
-        is_first = np.diff(places, prepend=-2, append=-2) != 1
-        is_first[[bound for _, own in parts for bound in (own.start, own.stop)]] = True
-        firsts = is_first.nonzero()[0]
-        offsets, sizes = (
-            (places[firsts[:-1]] * kind.itemsize).tolist(),
-            (np.diff(firsts) * kind.itemsize).tolist(),
-        )
-        bounds = firsts.searchsorted([(own.start, own.stop) for _, own in parts]).tolist()
-        for (page, own), (first, last) in zip(parts, bounds, strict=True):
-            piece = self._shelf.read(page.id, map(page.rows_start.__add__, offsets[first:last]), sizes[first:last])
-            pieces.append(piece.ljust((own.stop - own.start) * kind.itemsize, b"\0"))
-        table = np.frombuffer(bytearray().join(pieces), kind)
-        if not (is_sound := pages.are_sound(table, np.concatenate([numbers[own] for _, own in parts]))).all():
-            end = 0
-            for page, own in parts:
-                start, end = end, end + own.stop - own.start
-                if not is_sound[start:end].all():
-                    whole = np.frombuffer(self._shelf.fetch_again(page.id), kind, offset=page.rows_start)
-                    table[start:end] = whole[places[own]]
+    def _read_rows(self, entries: Records, kind: np.dtype[Any], names: Ints, rows_starts: Ints) -> Records:
+        """Rows that lie side by side are read as one span."""
+        starts = rows_starts + entries["row"] * np.int64(kind.itemsize)
+        firsts = np.flatnonzero((np.diff(starts, prepend=-1) != kind.itemsize) | (np.diff(names, prepend=-1) != 0))
+        sizes = (np.diff(firsts, append=len(starts)) * kind.itemsize).tolist()
+        spans = self._shelf.read(names[firsts].tolist(), starts[firsts].tolist(), sizes)
+        table = np.frombuffer(bytearray().join(map(bytes.ljust, spans, sizes)), kind)
+        for serial in np.unique(entries["page"][~pages.are_sound(table, entries["number"])]).tolist():
+            page, own = self._pages[serial], entries["page"] == serial
+            table[own] = np.frombuffer(self._shelf.fetch_again(page.id), kind, offset=page.rows_start)[
+                entries["row"][own]
+            ]
         return table
 
     def write_pages(self) -> None:
+        """Afterwards the pages have every entry and row."""
         ledger, dropped = self.ledger, self._clean()
         ledger.reclaim_rows()
-        places, shape = ledger.take_changed(), self._shape
-        sizes = ENTRY.itemsize + (ledger.entries["page"][places] == IN_MEMORY) * pages.row_type(shape).itemsize
-        for own in np.split(places, np.flatnonzero(np.diff(sizes.cumsum() // PAGE_BYTES)) + 1):
-            entries = ledger.entries[own]
-            is_needed = entries["is_written"] | ledger.are_live(entries)
-            if is_needed.any():
-                self._write_page(own[is_needed], entries[is_needed], shape)
-            ledger.leave_memory()
+        shape = self._shape
+        for places, entries in _gathered(self._needed(), CHANGED_ENTRIES):
+            self._write(places, entries, shape)
         ledger.owners[:], ledger.tally["rows"], ledger.tally["free"] = NONE, 0, 0
         for serial in dropped:
             del self._pages[serial]
         self._changes.forget_until(min((page.shape.version for page in self._pages.values()), default=shape.version))
         self._shelf.hold("store", self.page_ids)
 
-    def _write_page(self, places: Ints, entries: Records, shape: Shape) -> None:
-        has_row = entries["page"] == IN_MEMORY
-        rows = entries["row"][has_row]
-        entries["page"][has_row], entries["row"][has_row] = self._serial, np.arange(len(rows))
-        content = pages.packed(entries, shape, self.served, rows, entries["number"][has_row])
-        id = self._shelf.put(self._serial, content)
-        self._pages[self._serial] = Page(id, shape, pages.rows_start(content), len(content))
-        entries["is_written"] = True
-        self.ledger.entries[places], self._serial = entries, self._serial + 1
+    def _needed(self) -> Iterator[tuple[Ints, Records]]:
+        for places in self.ledger.take_unwritten():
+            entries = self.ledger.entries.take(places)
+            is_needed = entries["is_written"] | self.ledger.are_live(entries)
+            yield places[is_needed], entries.compress(is_needed)
+
+    def _write(self, places: Ints, entries: Records, shape: Shape) -> None:
+        sizes = ENTRY.itemsize + (entries["page"] == IN_MEMORY) * pages.row_type(shape).itemsize
+        cuts = np.flatnonzero(np.diff(sizes.cumsum() // PAGE_BYTES)) + 1
+        for own, part in zip(np.split(places, cuts), np.split(entries, cuts), strict=True):
+            has_row, ledger = part["page"] == IN_MEMORY, self.ledger.entries
+            rows, is_new = part["row"][has_row], ~part["is_written"]
+            part["page"][has_row], part["row"][has_row] = self._serial, np.arange(len(rows))
+            content = pages.packed(part, shape, self.served, rows, part["number"][has_row])
+            id = self._shelf.put(self._serial, content)
+            self._pages[self._serial] = Page(id, shape, pages.rows_start(content), len(content))
+            ledger["page"][own[has_row]], ledger["row"][own[has_row]] = self._serial, np.arange(len(rows))
+            ledger["is_written"][own[is_new]], self._serial = True, self._serial + 1
 
     def _clean(self) -> list[int]:
         """Returns the pages that may go once the changed entries have been written."""
@@ -166,6 +169,7 @@ class Store:
         rows = tally["open"] + tally["settled"] - tally["rows_from"]
         needed = rows * pages.row_type(self._shape).itemsize + ledger.most_live * ENTRY.itemsize
         waste = sum(max(page.size, SMALLEST_PAGE) for page in self._pages.values()) - MOST_WASTE * needed - PAGE_BYTES
+        most = CLEANED_AT_ONCE + 2 * tally["rows"] * pages.row_type(self._shape).itemsize
         for serial, page in self._pages.items():
             numbers = self._read_head(page.id)[0]["number"].copy()
             places = ledger.places_of(numbers)
@@ -173,7 +177,7 @@ class Store:
             has_row = ledger.have_rows(entries)
             lives_here = ledger.are_live(entries) & (~has_row | (entries["page"] == serial))
             if lives_here.any():
-                if waste <= 0 or cleaned >= CLEANED_AT_ONCE:
+                if waste <= 0 or cleaned >= most:
                     break
                 cleaned += max(page.size, SMALLEST_PAGE)
                 self._take_back(places[lives_here], has_row[lives_here])
@@ -197,9 +201,9 @@ class Store:
         ledger.note_changed(places)
 
     def _read_head(self, id: PageId) -> tuple[Records, Page]:
-        start = pages.rows_start(self._shelf.read(id, [0], [pages.LENGTH_BYTES]))
+        start = pages.rows_start(self._shelf.read([id.name], [0], [pages.LENGTH_BYTES])[0])
         try:
-            entries, shape, rows = pages.read_head(self._shelf.read(id, [0], [min(start, 4 * PAGE_BYTES)]))
+            entries, shape, rows = pages.read_head(self._shelf.read([id.name], [0], [min(start, _LONGEST_HEAD)])[0])
         except Damaged:
             entries, shape, rows = pages.read_head(content := self._shelf.fetch_again(id))
             start = pages.rows_start(content)
@@ -221,10 +225,24 @@ class Store:
         numbers.sort(kind="stable")
         numbers = np.append(numbers[np.diff(numbers, prepend=-1) > 0], -1)
         ledger.start_with(len(numbers) - 1)
-        for entries in self._heads(ids):
-            places = numbers[:-1].searchsorted(entries["number"])
-            entries["is_written"], is_known = True, numbers[places] == entries["number"]
-            ledger.entries[places[is_known]] = entries[is_known]
-            ledger.leave_memory()
-        del numbers
+        placed = ((numbers[:-1].searchsorted(each["number"]), each) for each in self._heads(ids))
+        for places, entries in _gathered(placed, _RESTORED_AT_ONCE):
+            entries["is_written"], known = True, np.flatnonzero(numbers[places] == entries["number"])
+            known = known[places[known].argsort(kind="stable")]
+            newest = known[np.diff(places[known], append=-1) != 0]
+            for part in ledger.close_together(places[newest]):
+                ledger.entries.put(places[newest[part]], entries.take(newest[part]))
         ledger.chain()
+
+
+def _gathered(parts: Iterable[tuple[Ints, Records]], least: int) -> Iterator[tuple[Ints, Records]]:
+    """Places and their entries, joined until there are so many."""
+    waiting, count = list[tuple[Ints, Records]](), 0
+    for part in chain(parts, [None]):
+        if part:
+            waiting.append(part)
+            count += len(part[0])
+        if count >= (least if part else 1):
+            places, entries = zip(*waiting, strict=True)
+            waiting, count = [], 0
+            yield np.concatenate(places), np.concatenate([each.view(_WHOLE_ENTRY) for each in entries]).view(ENTRY)

@@ -1,0 +1,186 @@
+"""Millions of events that wait for their labels, Kafka to Kafka: speed, latency, memory, bytes and restores.
+
+python -m benchmarks.kafka.waiting [--events 30000000] [--labels 30000000]
+
+Events have 20 numbers and a category, and go 100 to a record. The model has its default settings. The same mix of
+events and labels is timed with few events waiting and with all of them, whose labels then come in random order. It
+needs about 1.5 GB of disk for each million events.
+"""
+
+import argparse
+import json
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from benchmarks.kafka.limits import peak_megabytes
+from driftchain.streams.kafka.reader import Reader
+from tests.harness.deployment import Deployment, Process, local_broker
+from tests.harness.real_parts import wait_for
+
+COLUMNS, PER_RECORD, STREAMS = 20, 100, 50
+PATTERNS = 100_003  # distinct rows of cells, which are encoded once
+TIMED, CHUNK = 500_000, 2_000_000
+PACED_SECONDS, PACED_SHARE = 40, 0.5
+
+
+class Events:
+    def __init__(self) -> None:
+        random = np.random.default_rng(0)
+        cells = random.normal(size=(PATTERNS, COLUMNS)).round(3)
+        self._labels = (cells[:, 0] + cells[:, 2] * cells[:, 3] + random.normal(size=PATTERNS) / 2 > 0).astype(int)
+        rows = (
+            {f"x{n}": cell for n, cell in enumerate(row)} | {"kind": f"k{n % 7}"}
+            for n, row in enumerate(cells.tolist())
+        )
+        self._features, self.count, self.labelled = list(map(msgspec.json.encode, rows)), 0, 0
+
+    def events(self, count: int) -> Iterator[bytes]:
+        """Fifty a second."""
+        for _ in range(count // PER_RECORD):
+            numbers, self.count = range(self.count, self.count + PER_RECORD), self.count + PER_RECORD
+            shape = b'{"id":%d,"stream":"s%d","time":%d,"features":%b}'
+            own = (shape % (n, n % STREAMS, 1_800_000_000_000 + 20 * n, self._features[n % PATTERNS]) for n in numbers)
+            yield b"[%b]" % b",".join(own)
+
+    def labels(self, numbers: np.ndarray) -> bytes:
+        self.labelled += len(numbers)
+        pairs = zip(numbers.tolist(), self._labels[numbers % PATTERNS].tolist(), strict=True)
+        return b"[%b]" % b",".join(b'{"id":%d,"label":%d}' % pair for pair in pairs)
+
+    def mixed(self, count: int, waiting: Iterator[np.ndarray] | None) -> Iterator[bytes]:
+        """As many labels as events: for those that wait, or else for the events just before."""
+        for record in self.events(count):
+            yield record
+            yield self.labels(next(waiting) if waiting else np.arange(self.count - PER_RECORD, self.count))
+
+
+def backlog_rate(deployment: Deployment, replica: Process, records: Iterator[bytes], events: int) -> int:
+    """Events a second. The replica is frozen while they are sent."""
+    replica.popen.send_signal(signal.SIGSTOP)
+    deployment.send(records)
+    replica.popen.send_signal(signal.SIGCONT)
+    started = time.perf_counter()
+    deployment.await_answers(seconds=3600)
+    return round(events / (time.perf_counter() - started))
+
+
+def latencies(deployment: Deployment, records: Iterator[bytes], rate: float) -> dict[str, int]:
+    """From just before each record is sent until its answers can be read, by a reader of committed records."""
+    [output] = deployment.partitions(deployment.settings.kafka.topic("m", "predictions"))
+    reader = Reader(deployment.settings.kafka, deployment.cluster.offsets([output], "end"), wait_ms=5)
+    sent, seen, started = list[float](), list[float](), time.perf_counter()
+
+    def paced() -> Iterator[bytes]:
+        for number, record in enumerate(records):
+            if number % 2 == 0:
+                time.sleep(max(started + len(sent) * PER_RECORD / rate - time.perf_counter(), 0))
+                sent.append(time.perf_counter())
+            yield record
+
+    with closing(reader), ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(deployment.send, paced())
+        while not sending.done() or len(seen) < len(sent):
+            seen += [time.perf_counter() for _ in reader.poll(0.05).get(output, [])]
+        sending.result()
+    return {f"p{share}_ms": round(1000 * np.percentile(np.subtract(seen, sent), share)) for share in (50, 99, 100)}
+
+
+def speeds(
+    deployment: Deployment, replica: Process, events: Events, waiting: Any, rate: float | None
+) -> dict[str, Any]:
+    top = backlog_rate(deployment, replica, events.mixed(TIMED, waiting), TIMED)
+    rate = rate or PACED_SHARE * top / 2
+    paced = latencies(deployment, events.mixed(int(rate * PACED_SECONDS), waiting), rate)
+    deployment.await_answers()
+    snapshot = round(replica.metric("driftchain_snapshot_bytes"))
+    return {"events_a_second": top, "paced_at": round(rate), **paced, "snapshot_bytes": snapshot}
+
+
+def bytes_under(folder: Path, pattern: str) -> int:
+    return sum(file.stat().st_size for file in folder.rglob(pattern))
+
+
+def run(count: int, labels: int) -> dict[str, Any]:
+    # A frozen replica must keep its model.
+    with local_broker() as broker, Deployment(broker.address, session_timeout="120s") as deployment:
+        events, replica, result = Events(), deployment.serve(), dict[str, Any]()
+        deployment.send(events.mixed(200_000, None))
+        deployment.await_answers()
+        result["none_waiting"] = speeds(deployment, replica, events, None, None)
+        print(result, file=sys.stderr, flush=True)
+
+        first, started, source = events.count, time.perf_counter(), deployment.partitions(deployment.input())[0]
+        while events.count < first + count:
+            deployment.send(events.events(min(CHUNK, first + count - events.count)))
+            wait_for(lambda: deployment.lag() < CHUNK / PER_RECORD / 4, "the backlog", 3600, every=0.5)
+            done = deployment.cluster.group_offsets(deployment.settings.kafka.model_id("m"))[source]
+            deployment.cluster.delete_before(source, done)
+            print(events.count - first, peak_megabytes(replica), "MB", file=sys.stderr, flush=True)
+        deployment.await_answers(seconds=3600)
+        result["filling_events_a_second"] = round(count / (time.perf_counter() - started))
+        assert replica.metric("driftchain_waiting_events") == count
+        result["bytes_for_each_event"] = {
+            "pages": round(bytes_under(deployment.scratch, "*.page") / count),
+            "ledger": round(unnamed_bytes(replica, deployment.scratch) / count),
+            "broker": round(bytes_under(broker.folder, "*.waiting-0/*.log") / count),
+        }
+
+        order = first + np.random.default_rng(1).permutation(count)
+        waiting = iter(order.reshape(-1, PER_RECORD))
+        result["all_waiting"] = speeds(deployment, replica, events, waiting, result["none_waiting"]["paced_at"])
+        print(result, file=sys.stderr, flush=True)
+
+        peaks, result["restore_seconds"] = [peak_megabytes(replica)], {}
+        for disk in "kept", "empty":
+            assert not replica.metric("driftchain_errors_total") and replica.stop() == 0
+            if disk == "empty":
+                shutil.rmtree(deployment.scratch)
+            replica = deployment.serve()
+            wait_for(lambda replica=replica: replica.logged("serving"), "a restore", 3600)
+            result["restore_seconds"][disk] = replica.logged("serving")[0]["restore_seconds"]
+            peaks.append(peak_megabytes(replica))
+        print(result, peaks, file=sys.stderr, flush=True)
+
+        before, started = events.labelled, time.perf_counter()
+        last = islice(waiting, labels // PER_RECORD)
+        deployment.send(map(events.labels, last))
+        deployment.await_answers(seconds=7200)
+        result["last_labels"] = {
+            "sent": events.labelled - before,
+            "a_second": round((events.labelled - before) / (time.perf_counter() - started)),
+        }
+        assert replica.metric("driftchain_labels_learned_total") == events.labelled - before
+        assert replica.metric("driftchain_waiting_events") == events.count - events.labelled
+        result["peak_memory_mb"] = max(*peaks, peak_megabytes(replica))
+    return result
+
+
+def unnamed_bytes(replica: Process, folder: Path) -> int:
+    """Of the files that it has mapped there."""
+    files = [fd for fd in Path(f"/proc/{replica.popen.pid}/fd").iterdir() if fd.exists() and fd.is_file()]
+    return sum({fd.stat().st_ino: fd.stat().st_size for fd in files if fd.readlink().is_relative_to(folder)}.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--events", type=int, default=30_000_000)
+    parser.add_argument("--labels", type=int, default=30_000_000, help="the most to send after the restores")
+    options = parser.parse_args()
+    if options.events < 4 * TIMED or options.events % PER_RECORD:
+        parser.error(f"--events must be a multiple of {PER_RECORD}, and at least {4 * TIMED:,}")
+    print(json.dumps(run(options.events, options.labels), indent=1))
+
+
+if __name__ == "__main__":
+    main()
