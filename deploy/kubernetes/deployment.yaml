@@ -37,6 +37,7 @@ spec:
           args: ["cp -r /var/cache/driftchain/* /cache && driftchain demo --seconds 0 --metrics-port 0 --report /dev/null"]
           env: &env
             - {name: NUMBA_CACHE_DIR, value: /cache}
+            - {name: DRIFTCHAIN_SCRATCH, value: /scratch}
           resources: &resources
             requests: {cpu: "1", memory: 1Gi}
             limits: {cpu: "2", memory: 4Gi}
@@ -72,9 +73,13 @@ spec:
           securityContext: *confined
           volumeMounts:
             - {name: cache, mountPath: /cache}
+            - {name: scratch, mountPath: /scratch}
             - {name: config, mountPath: /etc/driftchain, readOnly: true}
       volumes:
         - name: cache
           emptyDir: {sizeLimit: 256Mi}
+        # A cache of the waiting events. It has no sizeLimit, which would evict the pod and not show as a full disk.
+        - name: scratch
+          emptyDir: {}
         - name: config
           configMap: {name: driftchain}

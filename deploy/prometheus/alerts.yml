@@ -68,6 +68,25 @@ groups:
         annotations:
           summary: Many labels of the model {{ $labels.model }} find no event.
 
+      - alert: DriftchainWaitingNearlyFull
+        expr: >-
+          max by (cluster, namespace, job, model) (driftchain_waiting_fullness) > 0.8
+          or max by (cluster, namespace, job, model) (driftchain_waiting_sample_rate) < 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The events that wait for labels in the model {{ $labels.model }} have little room left, or none.
+
+      - alert: DriftchainLabelsTooLate
+        expr: >-
+          sum by (cluster, namespace, job, model) (increase(driftchain_labels_too_late_total[6h]))
+          > 0.01 * sum by (cluster, namespace, job, model) (
+            increase(driftchain_labels_learned_total[6h]) - increase(driftchain_labels_assumed_total[6h]))
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of the labels of the model {{ $labels.model }} come too late to be learned.
+
   - name: driftchain-quality
     rules:
       - alert: DriftchainModelDrift

@@ -143,6 +143,37 @@ tests:
           - exp_labels: {model: bad, severity: warning}
             exp_annotations: {summary: Many labels of the model bad find no event.}
 
+  - name: the waiting events fill their room
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_waiting_fullness{model="good"}', values: 0.5x20}
+      - {series: 'driftchain_waiting_sample_rate{model="good"}', values: 1x20}
+      - {series: 'driftchain_waiting_fullness{model="bad"}', values: 0.7+0.02x10 0.6x10}
+      - {series: 'driftchain_waiting_sample_rate{model="bad"}', values: 1x10 0.8x10}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: DriftchainWaitingNearlyFull, exp_alerts: []}
+      - eval_time: 18m
+        alertname: DriftchainWaitingNearlyFull
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: "The events that wait for labels in the model bad have little room left, or none."}
+
+  - name: late chargebacks are weighed against the chargebacks, and not against all payments
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_labels_learned_total{model="good"}', values: 0+1000x60}
+      - {series: 'driftchain_labels_assumed_total{model="good"}', values: 0x60}
+      - {series: 'driftchain_labels_too_late_total{model="good"}', values: 0+1x60}
+      - {series: 'driftchain_labels_learned_total{model="bad"}', values: 0+1000x60}
+      - {series: 'driftchain_labels_assumed_total{model="bad"}', values: 0+990x60}
+      - {series: 'driftchain_labels_too_late_total{model="bad"}', values: 0+1x60}
+    alert_rule_test:
+      - eval_time: 45m
+        alertname: DriftchainLabelsTooLate
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: Over 1% of the labels of the model bad come too late to be learned.}
+
   - name: a drift that the model soon absorbs wakes nobody
     interval: 1m
     input_series:

@@ -36,7 +36,9 @@ Step = Annotated[str | None, Option(metavar="1h|500", help="A step's length: eve
 LabelDelay = Annotated[str | None, Option(metavar="1d|48", help="Hold each label back by event time, or by rows.")]
 LabelWait = Annotated[str | None, Option(metavar="90d", help="How long an event waits for its label.")]
 MaxWaiting = Annotated[int | None, Option(metavar="N", help="How many events may wait for a label at once.")]
-Scratch = Annotated[Path | None, Option(metavar="DIR", help="A folder for the waiting events; /tmp if not set.")]
+Scratch = Annotated[
+    Path | None, Option(metavar="DIR", help="A folder for the waiting events; a temporary one if not set.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be kept and discarded, and change nothing.")]
 Positive = Annotated[
     str | None, Option(metavar="CLASS", help="The class to rank and flag; the rarer of two if not set.")

@@ -10,9 +10,9 @@ from typing import Any, Literal, TypedDict, cast
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask, State
-from driftchain.models.online.members.slow_chain import SLOW_MARGIN
-from driftchain.models.online.turn import by_class, outputs_for
+from driftchain.models.online.turn import outputs_for
 from driftchain.service.engine import baselines, decisions, event_time, model
+from driftchain.service.engine.as_served import as_served
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.explain.causes import name_of
 from driftchain.service.engine.explain.probes import Effects
@@ -28,14 +28,11 @@ from driftchain.service.engine.waiting.agenda import PREDICT, SCORE, TEACH, Agen
 from driftchain.service.engine.waiting.labelling import COUNTS as JOIN_COUNTS
 from driftchain.service.monitoring import monitor
 from driftchain.streams.batch import Batch
-from driftchain.streams.event import EVENT, LEAST_ANSWER, Predictions, Reason
+from driftchain.streams.event import EVENT, Predictions, Reason
 from driftchain.streams.labels import class_key
 from driftchain.streams.messages import class_name
 from driftchain.streams.state.journal import Renewal
 from driftchain.streams.state.shelf import PageId, Shelf
-
-# Stands for the slow margin of a class that the ensemble does not model.
-NO_MARGIN = -1.0
 
 COUNTS = (
     *("events", "events_flagged", "cells_ignored", "times_ignored", "labels_late", *JOIN_COUNTS),
@@ -88,7 +85,6 @@ class Engine:
         self._model = model.Model(config, self.counts, saved["model"] if saved else None, self._timer)
         self.names, self.classes = self._model.names, self._model.names.classes
         self._load_waiting(saved["waiting"] if saved else None)
-        self._slow_input = self._model.ensemble.input_names.index(SLOW_MARGIN.name)
         self._baselines = baselines.Baselines(saved["baselines"] if saved else None)
         self._decisions = decisions.Decisions(config, self.classes, saved["decisions"] if saved else None)
         self.monitor = monitor.Monitor(self.names, saved["monitor"] if saved else None, self.step)
@@ -294,7 +290,8 @@ class Engine:
                 self.counts["events_flagged"] += int(np.count_nonzero(served.flagged[answered]))
             if len(own := items.start + (agenda.uses[items] & SCORE).nonzero()[0]):
                 rows = agenda.rows[own]
-                scored.append(self._scored(rows, agenda.labels[own], agenda.replaced[own], clocks[own]))
+                labelled = rows, agenda.labels[own], agenda.replaced[own], clocks[own]
+                scored.append(as_served(*labelled, served, self._model, self._decisions))
                 drift += self.monitor.see_labels(scored[-1])
                 self.counts["labels_late"] += int(np.count_nonzero(served.steps[rows] < self.step))
             if len(taught := agenda.labels[items][agenda.uses[items] & TEACH > 0]):
@@ -303,25 +300,6 @@ class Engine:
                 if self._model.ensemble.labels in EARLY_CUTS:
                     self._decisions.review()
         return scored, drift, reasons
-
-    def _scored(self, rows: Ints, labels: Ints, replaced: Ints, times: Floats) -> Scored:
-        served, (majority, repeat_last) = self._served, self._served.baselines.take(rows, 0).T.copy()
-        probabilities = served.probabilities.take(rows, 0)
-        probabilities[np.einsum("ec->e", probabilities) < LEAST_ANSWER] = 0
-        return Scored(
-            streams=served.streams[rows],
-            times=times,
-            labels=labels,
-            replaced=replaced,
-            probabilities=probabilities,
-            margins=self._slow_margins(rows),
-            majority=majority,
-            repeat_last=repeat_last,
-            shares=served.shares.take(rows, 0),
-            compared=served.compared[rows],
-            flagged=served.flagged[rows] if self._decisions.flags else None,
-            positive=self._decisions.positive(self._model.modelled),
-        )
 
     def _decide(
         self, probabilities: Floats, effects: Effects | None, clocks: Floats, is_new: Mask
@@ -343,16 +321,6 @@ class Engine:
             self.counts["relearnings"] += 1
             self._baselines.start_over(lessons)
             self._decisions.start_over(lessons)
-
-    def _slow_margins(self, rows: Ints) -> Floats:
-        """As they were served, by class."""
-        count, classes = self._model.ensemble.classes, self._model.classes
-        margins = by_class(self._served.inputs[rows, :, self._slow_input], count)
-        if classes.are_in_order:
-            return margins
-        spread = np.full((len(rows), 1 + max(classes.modelled[:count], default=0)), NO_MARGIN)
-        spread[:, classes.modelled[:count]] = margins
-        return spread
 
     def _upkeep(self) -> None:
         widths = len(self.names.columns), len(self._model.memory.subjects), len(self.classes)

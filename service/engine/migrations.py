@@ -15,7 +15,7 @@ from driftchain.service.engine.feedback.floods import Floods
 from driftchain.service.engine.feedback.pacing import Pacing
 from driftchain.service.engine.feedback.reviews import Reviews
 from driftchain.service.engine.fingerprints import keys_of
-from driftchain.service.engine.waiting import ledger, pages
+from driftchain.service.engine.waiting import entry, ledger, pages
 from driftchain.service.engine.waiting.changes import Changes
 from driftchain.service.engine.waiting.join import NO_LIMIT
 from driftchain.service.engine.waiting.served import ServedRows
@@ -140,7 +140,7 @@ def _served_from_1(saved: State, outputs: int, class_counts: Ints, now: float) -
     return served
 
 
-def _store_from_1(entries: ledger.Records, served: ServedRows) -> State:
+def _store_from_1(entries: entry.Records, served: ServedRows) -> State:
     own = entries[entries["page"] == 0]
     numbers = own["number"][own["row"].argsort()]
     page = pages.packed(entries, pages.shape_of(served, _INPUTS_OF_1, 0), served, np.arange(len(own)), numbers)
@@ -199,40 +199,40 @@ def _ensemble_from_1(learner: State) -> State:
     }
 
 
-def _entries_from_1(join: State, config: EngineConfig) -> ledger.Records:
+def _entries_from_1(join: State, config: EngineConfig) -> entry.Records:
     """A spelling's number is that of its class. Of a settled event, only that it had some label was kept."""
     wait, listed = config.wait_seconds, list[tuple[Any, Any, dict[str, Any]]]()
     for age in "old", "new":
         for id, streams in _unpacked(join["settled"][age]).items():
-            own = {"state": ledger.SETTLED, "settled_at": len(listed), "is_scored": True}
+            own = {"state": entry.SETTLED, "settled_at": len(listed), "is_scored": True}
             listed += [(id, stream, own) for stream in ([streams] if isinstance(streams, str) else streams)]
     waiting = sorted(enumerate(_unpacked(join["waiting"])), key=lambda each: each[1][3])
     for row, (id, stream, _, _, deadline, label, *_) in waiting:
-        own = {"state": ledger.OPEN, "since": deadline - wait, "label": label, "page": 0, "row": row}
+        own = {"state": entry.OPEN, "since": deadline - wait, "label": label, "page": 0, "row": row}
         listed.append((id, stream, own))
     for (id, stream), (label, deadline) in _unpacked(join["early"]):
-        listed.append((id, stream, {"state": ledger.EARLY_LABEL, "since": deadline - wait, "label": label}))
+        listed.append((id, stream, {"state": entry.EARLY_LABEL, "since": deadline - wait, "label": label}))
 
-    entries = np.zeros(len(listed), ledger.ENTRY)
-    defaults = {"content": ledger.UNKNOWN_CONTENT, "since": math.nan, "delay": math.nan}
-    for name, _ in ledger.STORED_FIELDS:
-        default = defaults.get(name, ledger.NONE if name in ("page", "row", "label", "taught") else 0)
+    entries = np.zeros(len(listed), entry.ENTRY)
+    defaults = {"content": entry.UNKNOWN_CONTENT, "since": math.nan, "delay": math.nan}
+    for name, _ in entry.STORED_FIELDS:
+        default = defaults.get(name, entry.NONE if name in ("page", "row", "label", "taught") else 0)
         entries[name] = [own.get(name, default) for _, _, own in listed]
     entries["number"], entries["since"][np.isinf(entries["since"])] = np.arange(len(listed)), math.nan
     entries["id"], entries["stream"] = (
         keys_of([id for id, _, _ in listed]),
         keys_of([name or "" for _, name, _ in listed]),
     )
-    entries["stream"][[stream is None for _, stream, _ in listed]] = ledger.ANY_STREAM
+    entries["stream"][[stream is None for _, stream, _ in listed]] = entry.ANY_STREAM
     return entries
 
 
-def _join_from_1(state: State, entries: ledger.Records, labels: int, config: EngineConfig) -> State:
+def _join_from_1(state: State, entries: entry.Records, labels: int, config: EngineConfig) -> State:
     join, now = state["join"], state["clock"]["now"]
     times, states = np.array([] if math.isnan(now) else [now]), np.bincount(entries["state"], minlength=4).tolist()
-    held = int(np.count_nonzero((entries["state"] == ledger.OPEN) & (entries["label"] >= 0)))
+    held = int(np.count_nonzero((entries["state"] == entry.OPEN) & (entries["label"] >= 0)))
     pacing, floods = Pacing(2, 0.0, config.unlabelled_as is not None), Floods()
-    pacing.pace["events"], pacing.pace["labels"], pacing.pace["lessons"] = states[ledger.OPEN], labels, labels
+    pacing.pace["events"], pacing.pace["labels"], pacing.pace["lessons"] = states[entry.OPEN], labels, labels
     floods.now["first_time"], floods.now["is_timed"] = (
         np.nanmin(np.append(entries["since"], [*times, 0.0][0])),
         len(times),
@@ -241,12 +241,12 @@ def _join_from_1(state: State, entries: ledger.Records, labels: int, config: Eng
         "spellings": state["classes"],
         "tallies": {
             "numbers": len(entries),
-            **dict.fromkeys(("settled", "rows_from"), states[ledger.SETTLED]),
+            **dict.fromkeys(("settled", "rows_from"), states[entry.SETTLED]),
             "ids_from": 0,
-            "open": states[ledger.OPEN],
-            "unlabelled": states[ledger.OPEN] - held,
+            "open": states[entry.OPEN],
+            "unlabelled": states[entry.OPEN] - held,
             "held": held,
-            "early_labels": states[ledger.EARLY_LABEL],
+            "early_labels": states[entry.EARLY_LABEL],
         },
         "cursors": np.zeros(ledger.CURSORS, np.int64),
         "kinds": {

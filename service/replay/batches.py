@@ -1,9 +1,7 @@
 """Drives an engine, or only its join, from a file's batches instead of from Kafka."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,6 +16,7 @@ from driftchain.service.engine.waiting.join import Join, Told
 from driftchain.service.engine.waiting.ledger import Ledger
 from driftchain.streams.batch import Batch
 from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, Label, Refusal
+from driftchain.streams.state.scratch import temporary_root
 
 
 def replay(engine: Engine, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Output]]:
@@ -34,7 +33,7 @@ class DryJoin:
     def __init__(self, config: EngineConfig) -> None:
         self.classes: list[Label] = []
         self.counts, self._records = Counter[str](), 0
-        self._join = Join(config, self.classes, self.counts, Ledger(Path(tempfile.gettempdir())))
+        self._join = Join(config, self.classes, self.counts, Ledger(temporary_root()))
 
     @property
     def unmatched(self) -> int:

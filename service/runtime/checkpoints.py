@@ -43,7 +43,7 @@ class _Unsealed:
 class Checkpoints:
     """Opening this fences the model's previous owner. After any failure, it and its engine must be dropped."""
 
-    def __init__(self, cluster: Cluster, status: ModelStatus, folder: Path) -> None:
+    def __init__(self, cluster: Cluster, status: ModelStatus, folder: Path | None) -> None:
         """`folder` is for this model's waiting events alone."""
         self._cluster, self._status, self._model = cluster, status, status.name
         self._publisher = Publisher(cluster, self._model)

@@ -1,7 +1,9 @@
 """The scratch disk: a private folder on it, and arrays that live there and not in memory. Nothing on it must last."""
 
 import contextlib
+import errno
 import fcntl
+import logging
 import mmap
 import os
 import tempfile
@@ -14,30 +16,47 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.streams.errors import UserError
+log = logging.getLogger(__name__)
 
 MOST_BYTES_IN_MEMORY = 32 << 20  # of one array
 
 
+def temporary_root() -> Path | None:
+    try:
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError:  # nothing can be written
+        return None
+
+
 @contextlib.contextmanager
-def own_folder(scratch: Path | None, name: str) -> Iterator[Path]:
-    """One that no other process is using, and that has what the last to use it left there."""
-    root = (scratch or Path(tempfile.gettempdir())) / f"driftchain-{os.getuid()}"
+def own_folder(scratch: Path | None, name: str) -> Iterator[Path | None]:
+    """One that no other process is using, and that has what the last to use it left there.
+
+    None where there can be none, as on a disk that is full or cannot be written. A model must serve all the same.
+    """
+    root, folder = (scratch or temporary_root() or Path("/tmp")) / f"driftchain-{os.getuid()}", None
     with contextlib.ExitStack() as stack:
         try:
             root.mkdir(0o700, parents=True, exist_ok=True)
             # The pages hold events' cells, and anyone can make a folder in /tmp.
             if root.lstat().st_uid != os.getuid():
-                raise UserError(f"the scratch folder {root} belongs to another user; choose one with --scratch")
-            for number in count():
-                (folder := root / f"{name}.{number}").mkdir(0o700, exist_ok=True)
-                stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
-                with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
+                raise PermissionError(errno.EPERM, "it belongs to another user")
+            folder = next(each for number in count() if _is_ours_alone(each := root / f"{name}.{number}", stack))
         except OSError as error:
-            raise UserError(f"cannot use {root} as scratch: {error.strerror}; choose a folder with --scratch") from None
+            log.warning(
+                "cannot use %s (%s), so few events can wait; name a folder with --scratch", root, error.strerror
+            )
         yield folder
+
+
+def _is_ours_alone(folder: Path, until: contextlib.ExitStack) -> bool:
+    folder.mkdir(0o700, exist_ok=True)
+    until.callback(os.close, lock := os.open(folder, os.O_RDONLY))
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 class ScratchArray:

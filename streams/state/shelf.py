@@ -16,14 +16,14 @@ from typing import NamedTuple, Protocol
 import crc32c
 
 from driftchain.streams.errors import UserError
-from driftchain.streams.state.scratch import read_ahead
+from driftchain.streams.state.scratch import read_ahead, temporary_root
 from driftchain.streams.state.snapshots import Damaged
 
 log = logging.getLogger(__name__)
 
 # Left free for others: this share of the disk, up to so many bytes.
 RESERVED_SHARE, MOST_RESERVED = 0.1, 2 << 30
-PAGES_OFF_DISK = 8  # are held in memory when the disk is full, and the rest are fetched for each use
+BYTES_OFF_DISK = 256 << 20  # of pages are held in memory when the disk is full, and the rest are fetched for each use
 _READS_AT_ONCE = 128
 
 
@@ -53,10 +53,10 @@ class Shelf:
         """With no folder, pages are held in memory."""
         self.folder, self._archive = folder, archive
         self.is_archived = archive is not None
-        self.is_full = False  # the last page could not be written
+        self._is_full = False  # the last page could not be written
         self._off_disk: dict[int, bytes] = {}
         self._files: dict[int, int] = {}  # those that are open
-        self._most_files = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, _READS_AT_ONCE)
+        self._most_files = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, _READS_AT_ONCE)
         self._holders: dict[str, set[int]] = {}
         self._sizes = {int(file.stem, 16): file.stat().st_size for file in folder.glob("*.page")} if folder else {}
 
@@ -74,7 +74,7 @@ class Shelf:
             log.info("fetching %s pages of waiting events that the scratch disk lacks", f"{len(missing):,}")
             for page, content in self._archive.fetch(missing):
                 self._keep(page.name, content)
-                if self.is_full:
+                if page.name not in self._sizes and sum(map(len, self._off_disk.values())) > BYTES_OFF_DISK / 2:
                     return
 
     def read(self, names: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
@@ -95,6 +95,8 @@ class Shelf:
     def fetch_again(self, page: PageId) -> bytes:
         if not self._archive:
             raise Damaged(f"a page of waiting events in {self.folder or 'memory'} is missing or altered")
+        if page.name in self._sizes:
+            log.warning("a page of waiting events on the scratch disk is damaged or gone; fetching it again")
         [(_, content)] = self._archive.fetch([page])
         self._keep(page.name, content)
         return content
@@ -111,14 +113,14 @@ class Shelf:
         return sum(self._sizes.values())
 
     def room(self) -> int | None:
-        """How many bytes the pages may take in all. None if that is not known."""
+        """How many bytes the pages may take in all. None for no limit."""
         if not self.folder:
-            return None
+            return 0 if self._archive else None
         try:
             disk = shutil.disk_usage(self.folder)
-        except OSError:
-            return None
-        free = 0 if self.is_full else disk.free
+        except OSError:  # the folder was deleted, and the next page will make it again
+            disk = shutil.disk_usage(next(filter(Path.exists, self.folder.absolute().parents)))
+        free = 0 if self._is_full else disk.free  # a quota does not show in it
         return max(self.bytes_on_disk + free - int(min(RESERVED_SHARE * disk.total, MOST_RESERVED)), 0)
 
     def _read_files(self, names: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
@@ -147,16 +149,16 @@ class Shelf:
             try:
                 self.folder.mkdir(0o700, parents=True, exist_ok=True)  # a cleaner of /tmp may have taken it
                 Path(self._path(name)).write_bytes(content)
-                self._sizes[name], self.is_full = len(content), False
+                self._sizes[name], self._is_full = len(content), False
                 self._off_disk.pop(name, None)
                 return
             except OSError as error:
-                if not self.is_full:
+                if not self._is_full:
                     log.warning("cannot write waiting events to %s: %s", self.folder, error.strerror)
-                self.is_full = True
+                self._is_full = True
                 self._delete(name)
         self._off_disk[name] = content
-        if self._archive and len(self._off_disk) > PAGES_OFF_DISK:
+        while self._archive and len(self._off_disk) > 1 and sum(map(len, self._off_disk.values())) > BYTES_OFF_DISK:
             del self._off_disk[next(iter(self._off_disk))]
 
     def _delete(self, name: int) -> None:
@@ -172,7 +174,10 @@ class Shelf:
 
 @contextlib.contextmanager
 def temporary_shelf(scratch: Path | None = None, archive: Archive | None = None) -> Iterator[Shelf]:
-    """For a command that ends."""
+    """For a command that ends. It is in memory if no folder was named and none can be written."""
+    if not (scratch or temporary_root()):
+        yield Shelf(None, archive)
+        return
     try:
         folder = tempfile.TemporaryDirectory(prefix="driftchain-", dir=scratch)
     except OSError as error:

@@ -71,6 +71,8 @@ def test_the_kubernetes_manifests_build_and_fit_the_service(tmp_path):
         "/healthz",
         "/readyz",
     ]
+    scratch = next(each["value"] for each in container["env"] if each["name"] == "DRIFTCHAIN_SCRATCH")
+    assert {"name": "scratch", "mountPath": scratch} in container["volumeMounts"]
     assert "memory" in container["resources"]["limits"]
     assert {"name": "config", "configMap": {"name": built["ConfigMap"]["metadata"]["name"]}} in template["spec"][
         "volumes"

@@ -43,6 +43,7 @@ def in_files(days: float, delay: Delay) -> Delay:
 
 
 NEVER = after(np.nan)
+CHARGEBACKS = {"label_wait": "30d", "unlabelled_as": "good"}
 
 
 @dataclass
@@ -93,9 +94,9 @@ class Payments:
         return concatenated(parts)[moments.argsort(kind="stable")]
 
     def rate_ratio(self, served: np.ndarray, start: float, end: float) -> float:
-        """The predicted share of frauds over the true one."""
-        own = (self.day >= start) & (self.day < end)
-        return float(np.nanmean(served[own]) / self.chances[own].mean())
+        """The predicted share of frauds over the true one, among the events that were answered."""
+        own = (self.day >= start) & (self.day < end) & ~np.isnan(served)
+        return float(served[own].sum() / self.chances[own].sum()) if own.any() else np.nan
 
     def auc(self, served: np.ndarray, start: float, end: float) -> float:
         """As expected under the true chances, which is far steadier than by the few labels."""

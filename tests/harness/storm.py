@@ -1,7 +1,9 @@
-"""Strikes replicas, brokers and the network while input flows, and audits what came out."""
+"""Strikes replicas, their disks, brokers and the network while input flows, and audits what came out."""
 
 import contextlib
+import os
 import random
+import shutil
 import signal
 import sys
 import tempfile
@@ -44,6 +46,8 @@ class Storm:
         deployment.send(self.traffic.take(3000))
 
     def strike(self, fault: str) -> None:
+        if fault in KILLS:
+            self._harm_scratch()
         delay = self._random.random()
         if fault in CUTS:
             self._cut(*fault.split(), delay)
@@ -65,6 +69,17 @@ class Storm:
                 broker.stop(signal.SIGKILL if fault == "kill a broker" else signal.SIGTERM)
                 broker.start()
         self.struck[f"kill during {_doing(owner)}" if fault in KILLS else fault] += 1
+
+    def _harm_scratch(self) -> None:
+        """That of the dead replicas and of the living alike."""
+        self.struck[harm := self._random.choice(("scratch deleted", "scratch cut short", "scratch altered"))] += 1
+        if harm == "scratch deleted":
+            for folder in self._deployment.scratch.iterdir():
+                shutil.rmtree(folder, ignore_errors=True)
+        for page in list(self._deployment.scratch.glob("*/*/*.page")) * (harm != "scratch deleted"):
+            with contextlib.suppress(FileNotFoundError), page.open("r+b") as file:
+                file.seek(int(self._random.random() * file.seek(0, os.SEEK_END)))
+                file.truncate() if harm == "scratch cut short" else file.write(b"\xa5" * 64)
 
     def _cut(self, fault: str, kind: str, size: float) -> None:
         self._await_members()
@@ -212,4 +227,5 @@ def run_faults(brokers: list[Broker], seed: int, faults: list[str]) -> dict[str,
     assert max(seconds.values()) <= LONGEST_SILENCE_SECONDS, seconds
     traffic = storm.traffic
     counts = {"events": traffic.events, "labels": traffic.labels, "rejects": traffic.broken}
+    counts["refills"] = sum(len(process.logged("scratch disk")) for process in broken.processes)
     return {"seed": seed, **counts, "faults": dict(storm.struck), "largest_difference": difference, **seconds}

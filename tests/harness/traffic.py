@@ -12,11 +12,12 @@ from tests.harness.deployment import Deployment
 
 
 class Traffic:
-    """Events with and without their label, late and repeated label messages, arrays, and records that are no JSON."""
+    """Events with and without their label; late, repeated and corrected labels; arrays; records that are no JSON."""
 
     def __init__(self, seed: int = 0) -> None:
         self._random = random.Random(seed)
         self._late: deque[dict[str, Any]] = deque()
+        self._slow: list[dict[str, Any]] = []  # these come in any order, and ever later, so their events lie in pages
         self.events = self.labels = self.broken = 0
 
     def take(self, records: int) -> list[Any]:
@@ -29,6 +30,10 @@ class Traffic:
             return b'{"id": '
         if draw < 0.03:
             return [self._event() for _ in range(5)]
+        if draw > 0.96 and len(self._slow) > 100:
+            self.labels += 1
+            label = self._slow.pop(self._random.randrange(len(self._slow)))
+            return [label | {"label": 1 - label["label"]}, label] if draw > 0.998 else label
         if draw < 0.5 and len(self._late) > 30:
             self.labels += 1
             label = self._late.popleft()
@@ -45,7 +50,7 @@ class Traffic:
         event = {"id": number, "stream": f"s{stream}", "time": 1_800_000_000 + 30 * number}
         event["features"] = {"x": round(x, 4), "y": round(y, 4), "colour": colour}
         if self._random.random() < 0.5:
-            self._late.append({"id": number, "label": label})
+            (self._late if number % 4 else self._slow).append({"id": number, "label": label})
             return event
         self.labels += 1
         return event | {"label": label}

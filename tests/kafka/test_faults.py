@@ -17,7 +17,7 @@ def test_kills_a_freeze_a_broker_restart_and_a_bad_network_change_no_output(star
     with start_broker() as broker:
         result = run_faults([broker], seed=1, faults=[*KILLS[:3], "freeze", "kill a broker", *cuts])
     assert sum(count for fault, count in result["faults"].items() if fault.startswith("kill")) == 4
-    assert result["faults"]["replay"] == 3
+    assert result["faults"]["replay"] == 3 and result["refills"]
 
 
 @pytest.mark.slow

@@ -54,7 +54,7 @@ def test_a_rollback_undoes_bad_labels_keeps_the_offsets_and_can_itself_be_undone
             state.rollback(deployment.settings, unclear)
 
 
-def test_a_rollback_assumes_no_label_for_events_whose_labels_have_gone_by(deploy):
+def test_a_rollback_assumes_no_label_for_events_whose_labels_have_come(deploy):
     deployment = deploy({"m": {"label_wait": "1h", "unlabelled_as": 0}}, history_interval="1ms")
     with Run(deployment) as run:
         run.feed({"id": n, "time": 1_800_000_000 + n, "x": n} for n in range(10))

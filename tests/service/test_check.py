@@ -81,3 +81,31 @@ def test_the_join_rate_and_labels_that_come_too_late(tmp_path):
     assert "after label_wait has ended (1 here)" in warning
     join = as_json("check", tmp_path / "events.jsonl")["join"]
     assert (join["rate"], join["labelled_events"], join["longest_wait_seconds"]) == (0.75, 3, 599 * 60)
+
+
+def test_it_gives_each_class_s_delays_and_suggests_a_wait(tmp_path):
+    records = []
+    for number, row in enumerate(ROWS):
+        records.append(row | {"id": number, "label": None})
+        records += [
+            {"id": number - delay, "label": name}
+            for name, delay in (("bad", 10), ("good", 120))
+            if number >= delay and (name == "bad") == ((number - delay) % 5 == 0)
+        ]
+    (file := tmp_path / "events.jsonl").write_text("\n".join(map(json.dumps, records)))
+    join = as_json("check", file)["join"]
+    assert {name: delays["median"] for name, delays in join["delays"].items()} == {"bad": 600, "good": 7200}
+    assert 'suggested label_wait = "3h"\n' in driftchain("check", file).stdout
+
+
+def test_check_and_backtest_use_corrected_labels_and_count_them(tmp_path):
+    records = []
+    for number, row in enumerate(ROWS):
+        records += [row | {"id": number, "label": None}, *({"id": number, "label": n} for n in range(1 + row["label"]))]
+    (file := tmp_path / "events.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (clean := tmp_path / "clean.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
+    found, scores, positives = as_json("check", file), as_json("backtest", file), sum(row["label"] for row in ROWS)
+    assert found["largest_classes"] == as_json("check", clean)["largest_classes"]
+    assert found["join"]["corrected"] == scores["corrected"] == positives
+    assert scores["scored"] + scores["unanswered"] == len(ROWS)
+    assert scores["log_loss"] == pytest.approx(as_json("backtest", clean)["log_loss"], abs=0.02)

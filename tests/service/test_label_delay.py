@@ -4,6 +4,7 @@ from itertools import chain
 import pytest
 
 from driftchain.service.engine.config import EngineConfig
+from driftchain.service.replay import parked_labels
 from driftchain.service.replay.label_delay import delay_labels
 from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
@@ -49,6 +50,14 @@ def test_a_label_is_known_from_its_time_plus_the_delay():
 
 def test_in_a_file_that_is_sorted_by_stream_labels_are_just_as_late():
     assert known_to_each(labelled([*map(float, range(30))] * 2), "10s")[45] == {*range(20), *range(30, 36)}
+
+
+def test_labels_that_are_packed_away_come_back_the_same(monkeypatch):
+    events = labelled([*map(float, range(200))])
+    unpacked = delayed([*events, events[150]], "90s")
+    monkeypatch.setattr(parked_labels, "LEFT_AS_THEY_ARE", 0)
+    assert delayed([*events, events[150]], "90s") == unpacked
+    assert sum(record.kind == LABEL for record in unpacked) == 200
 
 
 def test_a_delay_in_rows():

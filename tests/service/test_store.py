@@ -7,8 +7,7 @@ import pytest
 from driftchain.service.engine import classes
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.waiting import join, store
-from driftchain.streams.errors import UserError
-from driftchain.streams.state import scratch
+from driftchain.streams.state import scratch, shelf
 from driftchain.streams.state.scratch import ScratchArray, own_folder
 from driftchain.streams.state.shelf import Shelf
 from driftchain.streams.state.snapshots import Damaged, seal, unseal
@@ -104,6 +103,7 @@ def test_a_full_disk_changes_no_answer(archive, monkeypatch, tmp_path, caplog):
     spill_always(monkeypatch)
     model = on_disk(tmp_path, archive)
     pieces.feed(model, records[:4500])
+    monkeypatch.setattr(shelf, "BYTES_OFF_DISK", 100_000)
     monkeypatch.setattr(Path, "write_bytes", no_space)
     monkeypatch.setattr(scratch, "_reserve", no_space)
     for batch in cut(records[4500:], 0, 10):
@@ -180,6 +180,9 @@ def test_two_processes_never_share_a_folder_and_the_next_gets_the_first_one(tmp_
         assert first != second and first.stat().st_mode & 0o077 == 0
     with own_folder(tmp_path, "m") as again:
         assert again == first
+
+
+def test_a_scratch_folder_that_cannot_be_made_is_a_warning(tmp_path, caplog):
     (tmp_path / "file").touch()
-    with pytest.raises(UserError, match="--scratch"), own_folder(tmp_path / "file", "m"):
-        pass
+    with own_folder(tmp_path / "file", "m") as folder:
+        assert folder is None and "--scratch" in caplog.text

@@ -66,6 +66,11 @@ class Delays:
         """At the last review."""
         return float(self._times[-1]) if len(self._times) else 0.0
 
+    @property
+    def events(self) -> float:
+        """By then."""
+        return float(self._events[-1]) if len(self._events) else 0.0
+
     def take_arrivals(
         self, now: float, first_time: float, events: int, classes: int, common: int, most_kept: float
     ) -> tuple[Floats, Floats, float]:

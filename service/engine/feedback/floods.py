@@ -12,6 +12,7 @@ from driftchain.models.compiled import jitable
 FEWEST_LABELS, LEAST_SHARE = 32, 1 / 3
 # A burst lasts until the clock has moved by this share of all the time so far.
 LONGEST_BURST = 0.02
+LEAST_NEW_SHARE = 0.05  # of its labels, for it to be learned once more
 LABELS_PER_EVENT = 4  # during it. Labels that keep up with their events are at most one for each
 EVENTS_TO_GO_LIVE = 32  # after the first label
 
@@ -60,19 +61,20 @@ class Floods:
     def review(self, labels: int, events: int, is_needed: bool) -> bool:
         """Whether the model should learn it all again, now that it `is_needed` to answer events.
 
-        While labels keep coming between those events, that is each time they have doubled.
+        While labels keep coming between those events, that is each time they have doubled, and when they stop.
         """
         own = self.now
         burst, is_large = int(own["burst"]), own["burst"] >= LEAST_SHARE * labels
+        new = burst - own["relearned"]
         is_flood = is_large and burst >= FEWEST_LABELS and own["newest"] > own["oldest"]
-        is_flood &= burst >= LABELS_PER_EVENT * own["events_since"]
-        is_due = (
-            is_needed and is_flood and (burst >= 2 * own["relearned"] or own["reviewed"] == burst > own["relearned"])
-        )
+        is_flood &= new >= max(LABELS_PER_EVENT * own["events_since"], LEAST_NEW_SHARE * burst)
+        is_due = is_needed and is_flood and (burst >= 2 * own["relearned"] or own["reviewed"] == burst)
         own["unlabelled_events"] = own["unlabelled_events"] if labels else events
-        is_growing = is_large and (burst > own["reviewed"] or (is_flood and burst > own["relearned"]))
+        is_growing = is_large and (burst > own["reviewed"] or is_flood)
         own["is_loading"] = is_growing or events < own["unlabelled_events"] + EVENTS_TO_GO_LIVE
-        own["reviewed"], own["relearned"] = burst, burst if is_due else own["relearned"]
+        own["reviewed"] = burst
+        if is_due:
+            own["relearned"], own["events_before"] = burst, events
         return bool(is_due)
 
 

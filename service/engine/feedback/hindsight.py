@@ -10,8 +10,9 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask
 from driftchain.service.engine.model import ROUND, Model
+from driftchain.service.engine.waiting.entry import OPEN, Records
 from driftchain.service.engine.waiting.join import Join
-from driftchain.service.engine.waiting.ledger import OPEN, STRATA, WAITS, Records
+from driftchain.service.engine.waiting.ledger import STRATA, WAITS
 from driftchain.service.engine.waiting.served import ServedRows
 from driftchain.service.engine.waiting.store import Store
 
@@ -47,6 +48,8 @@ class Hindsight:
     def relearn(self, model: Model, events: int, is_flood: bool) -> Ints | None:
         """Counts the lessons by class. None if too many of the model's `events` are gone, or it would take too long."""
         most = min(MOST_EVENTS, MOST_CELLS // max(len(model.columns.names), 1))
+        if self._ledger.tally["open"] > most:
+            return None
         if not is_flood and (
             events > most // PLAN_SHARE or (self._times >= FREE_TIMES and events < GROWTH * self._events)
         ):
@@ -99,7 +102,6 @@ class Hindsight:
             delays = np.nan_to_num(entries["delay"][own := is_unknown & (labels == label)])
             entries["delay"][own] = delays.clip(max=max(join.unknown_delay, np.quantile(delays, SHORTEST_SHARE)))
         join.pacing.delays.start_over(labels[labels >= 0], entries["delay"][labels >= 0])
-        join.pacing.pace["made_up"] = np.count_nonzero(is_unknown)
         join.pacing.choose(join.default)
         join.follow_plan(was)
 

@@ -37,7 +37,7 @@ class Mix(NamedTuple):
 def mix_of(lessons: Floats, lone_shares: Floats | None) -> Mix | None:
     """`lessons` are by class: first lessons, then a row for each class that was replaced. None if nothing changes."""
     if lone_shares is not None:
-        return Mix(None, lone_shares)
+        return Mix(None, lone_shares / max(lone_shares.sum(), 1))
     replaced = (lessons[1:] / (lessons.sum(axis=0) + _PRIOR_LESSONS)).T
     if replaced.max(initial=0) < NEGLIGIBLE:
         return None

@@ -7,12 +7,13 @@ import numpy as np
 from driftchain.models.arrays import Floats, Ints, Mask
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.feedback import floods, pacing, reviews
+from driftchain.service.engine.feedback.plans import Plan
 from driftchain.service.engine.fingerprints import keys_of
-from driftchain.service.engine.waiting import agenda, kinds, labelling, limits, wait_clock
+from driftchain.service.engine.waiting import agenda, chains, kinds, labelling, limits, wait_clock
 from driftchain.service.engine.waiting import join_rules as rules
-from driftchain.service.engine.waiting import ledger as entries
 from driftchain.service.engine.waiting.agenda import Agenda
-from driftchain.service.engine.waiting.ledger import ANY_STREAM, OPEN, STRATA, WAITS, Ledger
+from driftchain.service.engine.waiting.entry import ANY_STREAM, OPEN
+from driftchain.service.engine.waiting.ledger import STORED_TALLIES, STRATA, TIMES, WAITS, Ledger
 from driftchain.service.engine.waiting.spellings import Spellings, class_for, has_room_for
 from driftchain.streams.batch import Batch
 from driftchain.streams.event import EVENT, EVENT_OR_LABEL, Label, Refusal
@@ -86,7 +87,7 @@ class Join:
         self.desk: Any = self._desks[0]
         self.desk["most_classes"], self.desk["is_wait_stated"] = config.max_classes, bool(config.label_wait)
         if saved:
-            for name in entries.STORED_TALLIES:
+            for name in STORED_TALLIES:
                 ledger.tally[name] = saved["tallies"][name]
             ledger.cursors[:], self.desk["now"] = ledger.places_of(saved["cursors"]), saved["now"]
         self.desk["is_timed"] = self._floods.now["is_timed"]
@@ -95,7 +96,7 @@ class Join:
     def state(self) -> Saved:
         return {
             "spellings": self.spellings.labels,
-            "tallies": {name: int(self.ledger.tally[name]) for name in entries.STORED_TALLIES},
+            "tallies": {name: int(self.ledger.tally[name]) for name in STORED_TALLIES},
             "cursors": self.ledger.numbers_at(self.ledger.cursors),
             "kinds": self._kinds.state(),
             "clock": self._clock.state(),
@@ -154,7 +155,7 @@ class Join:
         records[rules.CONTENT, told.kinds == EVENT], records[rules.STATES_TIME] = contents, batch.states_time
         if self._agenda.shape[1] < rules.MOST_ITEMS_PER_RECORD * count:
             self._agenda = np.empty((agenda.COLUMNS, rules.MOST_ITEMS_PER_RECORD * count), np.int64)
-        unjudged = int(ledger.tally["size"] - ledger.cursors[entries.TIMES])
+        unjudged = int(ledger.tally["size"] - ledger.cursors[TIMES])
         ledger.make_room(count, rules.MOST_CHANGES_PER_RECORD * count + unjudged)
         ledger.read_ahead(told.ids if self.waiting_labels else told.ids[told.kinds != EVENT])
         desk["items"], position, refusals = 0, 0, {}
@@ -196,7 +197,7 @@ class Join:
         is_new = self._config.unlabelled_as is None and was[:2] != plan[:2] and plan.kind != "lone"
         return is_new or self.pacing.is_hasty, is_flood
 
-    def follow_plan(self, was: pacing.Plan | None = None) -> None:
+    def follow_plan(self, was: Plan | None = None) -> None:
         plan, desk = self.pacing.plan, self.desk
         if was and was[:2] != plan[:2]:
             self.ledger.cursors[:STRATA] = self.ledger.cursors[WAITS]
@@ -250,7 +251,7 @@ class Join:
 
     def _match(self, id: int, stream: int) -> kinds.Match:
         index = self.ledger.index
-        at = (entries.find_in_any_stream(*index, id) if stream == ANY_STREAM else entries.find(*index, id, stream))[0]
+        at = (chains.find_in_any_stream(*index, id) if stream == ANY_STREAM else chains.find(*index, id, stream))[0]
         if at < 0:
             return "none"
         entry = self.ledger.entries[at]

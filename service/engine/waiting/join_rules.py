@@ -8,8 +8,21 @@ import numpy as np
 from driftchain.models.arrays import Floats, Ints, Mask, Real
 from driftchain.models.compiled import compiled, jitable, whole
 from driftchain.service.engine.feedback.floods import note_label_message
-from driftchain.service.engine.waiting import ledger, wait_clock
+from driftchain.service.engine.waiting import chains, wait_clock
 from driftchain.service.engine.waiting.agenda import PREDICT
+from driftchain.service.engine.waiting.entry import (
+    ANY_STREAM,
+    DEAD,
+    EARLY_LABEL,
+    IN_MEMORY,
+    NONE,
+    OPEN,
+    UNKNOWN_CONTENT,
+    Places,
+    Records,
+    has_row,
+    touch,
+)
 from driftchain.service.engine.waiting.labelling import (
     DUE,
     ENDED,
@@ -20,20 +33,7 @@ from driftchain.service.engine.waiting.labelling import (
     note,
     start_of,
 )
-from driftchain.service.engine.waiting.ledger import (
-    ANY_STREAM,
-    DEAD,
-    EARLY_LABEL,
-    IN_MEMORY,
-    NONE,
-    OPEN,
-    STRATA,
-    TIMES,
-    UNKNOWN_CONTENT,
-    WAITS,
-    Places,
-    Records,
-)
+from driftchain.service.engine.waiting.ledger import STRATA, TIMES, WAITS
 from driftchain.service.engine.waiting.spellings import class_for, class_of, has_room_for
 from driftchain.streams.event import EVENT
 
@@ -63,7 +63,7 @@ def _first_deadline(entries: Records, tally: Any, cursors: Ints, wait: float) ->
 
 @jitable
 def _kill(entries: Records, at: int, tally: Any, changed: Places) -> None:
-    ledger.touch(entries, at, tally, changed)
+    touch(entries, at, tally, changed)
     count_open(entries[at], tally, whole(-1))
     tally.early_labels -= entries[at].state == EARLY_LABEL
     entries[at].state = DEAD
@@ -133,7 +133,7 @@ def take_records(
             while judged and cursors[TIMES] < tally.size and entries[cursors[TIMES]].number < judged:
                 entry = entries[cursors[TIMES]]
                 if entry.state == OPEN and wait_clock.judged(clock, entry.since) != entry.since:
-                    ledger.touch(entries, cursors[TIMES], tally, changed)
+                    touch(entries, cursors[TIMES], tally, changed)
                     entry.since = clock.floor
                 cursors[TIMES] += 1
             first = _first_deadline(entries, tally, cursors, clock.wait)
@@ -149,9 +149,9 @@ def take_records(
         if spelling < 0 and not is_event:
             continue
         if stream == ANY_STREAM:
-            at, other, early = ledger.find_in_any_stream(*index, id)
+            at, other, early = chains.find_in_any_stream(*index, id)
         else:
-            at, other, early = ledger.find(*index, id, stream)
+            at, other, early = chains.find(*index, id, stream)
 
         # 3. A label message joins its event, corrects its label, or waits for it.
         if not is_event:
@@ -165,7 +165,7 @@ def take_records(
             elif at >= 0:
                 entry = entries[at]
                 may_correct = flood.is_loading or (entry.label >= 0 and not desk.is_wait_stated)
-                if entry.state == OPEN or (may_correct and ledger.has_row(entry, tally)):
+                if entry.state == OPEN or (may_correct and has_row(entry, tally)):
                     began = start_of(entry, desk)
                     if entry.label < 0:
                         entry.is_dated = is_dated and began < time <= desk.now
@@ -180,12 +180,12 @@ def take_records(
                     desk.labels_duplicate += is_same
                     desk.labels_corrected += not is_same
                 else:
-                    early = ledger.add(entries, links, heads, tally, id, stream)
+                    early = chains.add(entries, links, heads, tally, id, stream)
                     entry = entries[early]
                     entry.state, entry.since = EARLY_LABEL, wait_clock.start_of_wait(clock, time)
                     entry.delay, entry.is_dated = time - entry.since, is_dated
                     tally.early_labels += 1
-                ledger.touch(entries, early, tally, changed)
+                touch(entries, early, tally, changed)
                 entries[early].label = spelling
                 if tally.early_labels > desk.most_early:
                     return position + 1
@@ -221,7 +221,7 @@ def take_records(
         # 6. It takes up a label that came first.
         is_dated, is_loaded = False, tally.early_labels >= LOADED_FIRST
         for names_stream in range(1, -1 if tally.early_labels else 1, -1):
-            early = early if names_stream else ledger.find(*index, id, whole(ANY_STREAM))[2]
+            early = early if names_stream else chains.find(*index, id, whole(ANY_STREAM))[2]
             if early >= 0:
                 entry = entries[early]
                 _kill(entries, early, tally, changed)
@@ -239,10 +239,10 @@ def take_records(
         if draw(id) > desk.even_rate and (spelling < 0 or desk.assumed >= 0):
             desk.events_sampled_out += 1
             continue
-        at = owners[row] = ledger.add(entries, links, heads, tally, id, stream)
+        at = owners[row] = chains.add(entries, links, heads, tally, id, stream)
         entry = entries[at]
         entry.state, entry.since, entry.content, entry.page, entry.row = OPEN, since, content, IN_MEMORY, row
-        ledger.touch(entries, at, tally, changed)
+        touch(entries, at, tally, changed)
         count_open(entry, tally, whole(1))
         pace.events += 1
         if pace.events == 1 or desk.is_timed != flood.is_timed:

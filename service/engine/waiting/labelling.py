@@ -8,9 +8,9 @@ from driftchain.models.arrays import Floats, Ints, Mask, Real
 from driftchain.models.compiled import compiled, jitable, whole
 from driftchain.service.engine.feedback.delays import CORRECTIONS, LABELS, bin_of
 from driftchain.service.engine.waiting import agenda as items
-from driftchain.service.engine.waiting import ledger
 from driftchain.service.engine.waiting.agenda import REMEMBER, SCORE, TEACH
-from driftchain.service.engine.waiting.ledger import IN_MEMORY, NONE, OPEN, SETTLED, STRATA, Places, Records
+from driftchain.service.engine.waiting.entry import IN_MEMORY, NONE, OPEN, SETTLED, Places, Records, touch
+from driftchain.service.engine.waiting.ledger import STRATA
 from driftchain.service.engine.waiting.spellings import class_for, class_of, has_room_for
 
 # The occasions. A label that came ahead of its time is kept back until its lesson is due.
@@ -90,7 +90,7 @@ def attend(
     desk, tally, pace, entry = desks[0], tallies[0], paces[0], entries[at]
     had_label, taught = entry.label >= 0, class_of(spellings, whole(entry.taught))
     scored = class_of(spellings, whole(entry.label if had_label else entry.taught)) if entry.is_scored else NONE
-    ledger.touch(entries, at, tally, changed)
+    touch(entries, at, tally, changed)
     count_open(entry, tally, whole(-1))
 
     # 1. Which class is the event now taken for?
@@ -109,7 +109,8 @@ def attend(
         arrivals[CORRECTIONS, row, age] += had_label
         pace.made_up += occasion == LABELLED_AHEAD and not entry.is_dated
         pace.observed += occasion == LABELLED
-        pace.labels, pace.reach = pace.labels + (not had_label), max(pace.reach, entry.number + 1)
+        pace.labels += not had_label
+        pace.reach = max(pace.reach, pace.events - (tally.numbers - 1 - entry.number))
         if is_deciding[row]:
             pace.quiet, pace.heard_at, pace.crowd = 0, desk.now, pace.crowd + (occasion == LABELLED)
             pace.largest_crowd = max(pace.largest_crowd, pace.crowd)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask
+from driftchain.service.engine.waiting.entry import DEAD, EARLY_LABEL, OPEN, Records
 from driftchain.service.engine.waiting.join_rules import draw
-from driftchain.service.engine.waiting.ledger import DEAD, EARLY_LABEL, EARLY_LABELS, OPEN, Ledger, Records
+from driftchain.service.engine.waiting.ledger import EARLY_LABELS, Ledger
 
 # Events are ranked in bins of the logarithm of their score, so that thinning millions needs no sort.
 _BINS_PER_DOUBLING, _LOWEST, _BINS = 256, -54, 256 * 120

@@ -13,7 +13,7 @@ import numpy as np
 
 from driftchain.models.arrays import Ints, Mask
 from driftchain.service.engine.fingerprints import mixed
-from driftchain.service.engine.waiting.ledger import ENTRY, STORED_FIELDS, Records
+from driftchain.service.engine.waiting.entry import ENTRY, STORED_FIELDS, Records
 from driftchain.service.engine.waiting.served import ServedRows
 from driftchain.streams.state.snapshots import seal, unseal
 

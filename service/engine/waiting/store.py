@@ -6,6 +6,7 @@ written again, and that page is dropped. When pages are written changes no outpu
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, TypedDict
 
@@ -14,7 +15,8 @@ from numpy.typing import NDArray
 
 from driftchain.models.arrays import Ints, Mask, grown
 from driftchain.service.engine.waiting import changes, pages
-from driftchain.service.engine.waiting.ledger import ENTRY, IN_MEMORY, NONE, Ledger, Records
+from driftchain.service.engine.waiting.entry import ENTRY, IN_MEMORY, NONE, Records
+from driftchain.service.engine.waiting.ledger import Ledger
 from driftchain.service.engine.waiting.pages import Shape
 from driftchain.service.engine.waiting.served import ServedRows
 from driftchain.streams.state.shelf import PageId, Shelf
@@ -31,7 +33,7 @@ MOST_WASTE, SMALLEST_PAGE = 1.5, 256 << 10
 CLEANED_AT_ONCE = 8 << 20  # and twice as much as is being added
 # However little disk there is, so many events may wait.
 LEAST_ROOM = 100_000
-_RESTORED_AT_ONCE = 1 << 20
+_RESTORED_AT_ONCE = 1 << 19
 _WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # numpy copies named fields one by one
 _LONGEST_HEAD = 64 << 20  # or else its length is damaged
 _DISK_PER_ENTRY = 4 * ENTRY.itemsize  # in the ledger, which grows by half, and in two pages
@@ -97,12 +99,10 @@ class Store:
     def read(self, entries: Records, into: ServedRows, rows: Ints) -> None:
         """The rows of these entries, which must all be in pages."""
         order = np.lexsort((entries["row"], entries["page"]))
-        serials, which = np.unique(entries["page"][order], return_inverse=True)
-        own, shapes = list(map(self._pages.__getitem__, serials.tolist())), dict[Shape, int]()
-        facts = np.array([(page.id.name, page.rows_start, shapes.setdefault(page.shape, len(shapes))) for page in own])
-        names, starts, kinds = facts.reshape(-1, 3)[which].T
-        for shape, kind in shapes.items():
-            chosen = order[is_own := kinds == kind]
+        facts, shapes = self._directory
+        names, starts, kinds = facts.take(entries["page"][order] - next(iter(self._pages), 0), 0).T
+        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+            chosen, shape = order[is_own := kinds == kind], shapes[kind]
             table = self._read_rows(entries[chosen], pages.row_type(shape), names[is_own], starts[is_own])
             (found := pages.unpacked(table, shape, self._input_names)).catch_up(self._changes, shape.version)
             into.take_rows(rows[chosen], found)
@@ -116,6 +116,15 @@ class Store:
     @property
     def _shape(self) -> Shape:
         return pages.shape_of(self.served, self._input_names, self._changes.version)
+
+    @cached_property
+    def _directory(self) -> tuple[Ints, list[Shape]]:
+        """For each page in order, its name, where its rows start, and its place in the list of shapes."""
+        shapes: dict[Shape, int] = {}
+        facts = [
+            (id.name, start, shapes.setdefault(shape, len(shapes))) for id, shape, start, _ in self._pages.values()
+        ]
+        return np.array(facts, np.int64).reshape(-1, 3), list(shapes)
 
     def _read_rows(self, entries: Records, kind: np.dtype[Any], names: Ints, rows_starts: Ints) -> Records:
         """Rows that lie side by side are read as one span."""
@@ -133,22 +142,24 @@ class Store:
 
     def write_pages(self) -> None:
         """Afterwards the pages have every entry and row."""
-        ledger, dropped = self.ledger, self._clean()
+        ledger = self.ledger
+        changed = [(np.full(len(entries), NONE), entries) for entries in ledger.take_changed()]
+        dropped, taken_back = self._clean()
         ledger.reclaim_rows()
-        shape = self._shape
-        for places, entries in _gathered(self._needed(), CHANGED_ENTRIES):
+        shape, new = self._shape, np.union1d(taken_back, ledger.take_new()) if len(taken_back) else ledger.take_new()
+        for places, entries in _gathered(chain(changed, self._living(new)), CHANGED_ENTRIES):
             self._write(places, entries, shape)
         ledger.owners[:], ledger.tally["rows"], ledger.tally["free"] = NONE, 0, 0
         for serial in dropped:
             del self._pages[serial]
+        vars(self).pop("_directory", None)
         self._changes.forget_until(min((page.shape.version for page in self._pages.values()), default=shape.version))
         self._shelf.hold("store", self.page_ids)
 
-    def _needed(self) -> Iterator[tuple[Ints, Records]]:
-        for places in self.ledger.take_unwritten():
-            entries = self.ledger.entries.take(places)
-            is_needed = entries["is_written"] | self.ledger.are_live(entries)
-            yield places[is_needed], entries.compress(is_needed)
+    def _living(self, places: Ints) -> Iterator[tuple[Ints, Records]]:
+        for part in self.ledger.close_together(places):
+            is_live = self.ledger.are_live(entries := self.ledger.entries.take(places[part]))
+            yield places[part][is_live], entries.compress(is_live)
 
     def _write(self, places: Ints, entries: Records, shape: Shape) -> None:
         sizes = ENTRY.itemsize + (entries["page"] == IN_MEMORY) * pages.row_type(shape).itemsize
@@ -163,9 +174,10 @@ class Store:
             ledger["page"][own[has_row]], ledger["row"][own[has_row]] = self._serial, np.arange(len(rows))
             ledger["is_written"][own[is_new]], self._serial = True, self._serial + 1
 
-    def _clean(self) -> list[int]:
-        """Returns the pages that may go once the changed entries have been written."""
+    def _clean(self) -> tuple[list[int], Ints]:
+        """Returns the pages that may go, and the places of the entries that must be written again first."""
         ledger, tally, dropped, cleaned = self.ledger, self.ledger.tally, list[int](), 0
+        taken_back = [np.zeros(0, np.int64)]
         rows = tally["open"] + tally["settled"] - tally["rows_from"]
         needed = rows * pages.row_type(self._shape).itemsize + ledger.most_live * ENTRY.itemsize
         waste = sum(max(page.size, SMALLEST_PAGE) for page in self._pages.values()) - MOST_WASTE * needed - PAGE_BYTES
@@ -181,9 +193,10 @@ class Store:
                     break
                 cleaned += max(page.size, SMALLEST_PAGE)
                 self._take_back(places[lives_here], has_row[lives_here])
+                taken_back.append(places[lives_here])
             waste -= max(page.size, SMALLEST_PAGE)
             dropped.append(serial)
-        return dropped
+        return dropped, np.concatenate(taken_back)
 
     def _take_back(self, places: Ints, has_row: Mask) -> None:
         ledger, with_rows = self.ledger, places[has_row]
@@ -198,7 +211,6 @@ class Store:
             rows,
         )
         ledger.entries["is_written"][places] = False
-        ledger.note_changed(places)
 
     def _read_head(self, id: PageId) -> tuple[Records, Page]:
         start = pages.rows_start(self._shelf.read([id.name], [0], [pages.LENGTH_BYTES])[0])
@@ -218,21 +230,22 @@ class Store:
         """An entry that no page has as new was cleaned away, and what later pages say of it is that it died."""
         self._shelf.hold("store", ids)
         self._shelf.gather(ids)
-        ledger = self.ledger
-        numbers = np.concatenate(
-            [np.zeros(0, np.int64), *(each["number"][~each["is_written"]] for each in self._heads(ids))]
-        )
-        numbers.sort(kind="stable")
-        numbers = np.append(numbers[np.diff(numbers, prepend=-1) > 0], -1)
+        self._read_entries(ids)
+        self.ledger.chain()
+
+    def _read_entries(self, ids: list[PageId]) -> None:
+        ledger, beyond = self.ledger, np.array([np.iinfo(np.int64).max])
+        numbers = np.concatenate([*(each["number"][~each["is_written"]] for each in self._heads(ids)), beyond])
+        numbers.sort()
+        numbers = numbers[np.append(numbers[:-1] != numbers[1:], True)]
         ledger.start_with(len(numbers) - 1)
-        placed = ((numbers[:-1].searchsorted(each["number"]), each) for each in self._heads(ids))
+        placed = ((numbers.searchsorted(each["number"]), each) for each in self._heads(ids))
         for places, entries in _gathered(placed, _RESTORED_AT_ONCE):
             entries["is_written"], known = True, np.flatnonzero(numbers[places] == entries["number"])
             known = known[places[known].argsort(kind="stable")]
             newest = known[np.diff(places[known], append=-1) != 0]
             for part in ledger.close_together(places[newest]):
                 ledger.entries.put(places[newest[part]], entries.take(newest[part]))
-        ledger.chain()
 
 
 def _gathered(parts: Iterable[tuple[Ints, Records]], least: int) -> Iterator[tuple[Ints, Records]]:
