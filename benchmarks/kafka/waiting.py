@@ -1,14 +1,15 @@
 """Millions of events that wait for their labels, Kafka to Kafka: speed, latency, memory, bytes and restores.
 
-python -m benchmarks.kafka.waiting [--events 30000000] [--labels 30000000]
+python -m benchmarks.kafka.waiting [--events 30000000]
 
 Events have 20 numbers and a category, and go 100 to a record. The model has its default settings. The same mix of
-events and labels is timed with few events waiting and with all of them, whose labels then come in random order. It
-needs about 1.5 GB of disk for each million events.
+events and labels is timed with few events waiting and with all of them, whose labels then come oldest first or
+in random order. It needs about 1.5 GB of disk for each million events.
 """
 
 import argparse
 import json
+import re
 import shutil
 import signal
 import sys
@@ -16,7 +17,6 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -99,19 +99,31 @@ def latencies(deployment: Deployment, records: Iterator[bytes], rate: float) -> 
 def speeds(
     deployment: Deployment, replica: Process, events: Events, waiting: Any, rate: float | None
 ) -> dict[str, Any]:
+    before = disk_reads(replica)
     top = backlog_rate(deployment, replica, events.mixed(TIMED, waiting), TIMED)
+    read = round((disk_reads(replica) - before) / TIMED)
     rate = rate or PACED_SHARE * top / 2
     paced = latencies(deployment, events.mixed(int(rate * PACED_SECONDS), waiting), rate)
     deployment.await_answers()
     snapshot = round(replica.metric("driftchain_snapshot_bytes"))
-    return {"events_a_second": top, "paced_at": round(rate), **paced, "snapshot_bytes": snapshot}
+    return {
+        "events_a_second": top,
+        "disk_bytes_read_for_each": read,
+        "paced_at": round(rate),
+        **paced,
+        "snapshot_bytes": snapshot,
+    }
+
+
+def disk_reads(replica: Process) -> int:
+    return int(re.search(r"\nread_bytes: (\d+)", Path(f"/proc/{replica.popen.pid}/io").read_text())[1])
 
 
 def bytes_under(folder: Path, pattern: str) -> int:
     return sum(file.stat().st_size for file in folder.rglob(pattern))
 
 
-def run(count: int, labels: int) -> dict[str, Any]:
+def run(count: int) -> dict[str, Any]:
     # A frozen replica must keep its model.
     with local_broker() as broker, Deployment(broker.address, session_timeout="120s") as deployment:
         events, replica, result = Events(), deployment.serve(), dict[str, Any]()
@@ -136,10 +148,15 @@ def run(count: int, labels: int) -> dict[str, Any]:
             "broker": round(bytes_under(broker.folder, "*.waiting-0/*.log") / count),
         }
 
-        order = first + np.random.default_rng(1).permutation(count)
-        waiting = iter(order.reshape(-1, PER_RECORD))
-        result["all_waiting"] = speeds(deployment, replica, events, waiting, result["none_waiting"]["paced_at"])
-        print(result, file=sys.stderr, flush=True)
+        numbers, rate = np.arange(first, first + count), result["none_waiting"]["paced_at"]
+        for order in "oldest_first", "random_order":
+            numbers, before = (
+                np.random.default_rng(1).permutation(numbers) if order == "random_order" else numbers,
+                events.labelled,
+            )
+            result[order] = speeds(deployment, replica, events, iter(numbers.reshape(-1, PER_RECORD)), rate)
+            numbers = np.sort(numbers[events.labelled - before :])
+            print(result, file=sys.stderr, flush=True)
 
         peaks, result["restore_seconds"] = [peak_megabytes(replica)], {}
         for disk in "kept", "empty":
@@ -153,7 +170,7 @@ def run(count: int, labels: int) -> dict[str, Any]:
         print(result, peaks, file=sys.stderr, flush=True)
 
         before, started = events.labelled, time.perf_counter()
-        last = islice(waiting, labels // PER_RECORD)
+        last = np.append(numbers, np.arange(first + count, events.count)).reshape(-1, PER_RECORD)
         deployment.send(map(events.labels, last))
         deployment.await_answers(seconds=7200)
         result["last_labels"] = {
@@ -161,7 +178,7 @@ def run(count: int, labels: int) -> dict[str, Any]:
             "a_second": round((events.labelled - before) / (time.perf_counter() - started)),
         }
         assert replica.metric("driftchain_labels_learned_total") == events.labelled - before
-        assert replica.metric("driftchain_waiting_events") == events.count - events.labelled
+        assert replica.metric("driftchain_waiting_events") == events.count - events.labelled == 0
         result["peak_memory_mb"] = max(*peaks, peak_megabytes(replica))
     return result
 
@@ -175,11 +192,10 @@ def unnamed_bytes(replica: Process, folder: Path) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--events", type=int, default=30_000_000)
-    parser.add_argument("--labels", type=int, default=30_000_000, help="the most to send after the restores")
     options = parser.parse_args()
     if options.events < 4 * TIMED or options.events % PER_RECORD:
         parser.error(f"--events must be a multiple of {PER_RECORD}, and at least {4 * TIMED:,}")
-    print(json.dumps(run(options.events, options.labels), indent=1))
+    print(json.dumps(run(options.events), indent=1))
 
 
 if __name__ == "__main__":

@@ -103,7 +103,9 @@ class Shelf:
 
     def hold(self, holder: str, pages: Iterable[PageId]) -> None:
         """These replace the pages that this holder had. A page that nobody holds is deleted."""
-        self._holders[holder] = {page.name for page in pages}
+        had, self._holders[holder] = self._holders.get(holder), {page.name for page in pages}
+        if had == self._holders[holder]:
+            return
         for name in (self._sizes.keys() | self._off_disk.keys()).difference(*self._holders.values()):
             self._off_disk.pop(name, None)
             self._delete(name)

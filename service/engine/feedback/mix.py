@@ -19,7 +19,7 @@ _PRIOR_LESSONS, _MOST_MUTUAL = 2.0, 0.5
 
 class Mix(NamedTuple):
     inverse: Floats | None  # of I + r
-    shares: Floats | None  # or else what to answer while only one class is known
+    shares: Floats | None  # or else what to answer while the ensemble knows too little
 
     def applied(self, probabilities: Floats) -> Floats:
         """Rows by classes."""
@@ -34,10 +34,10 @@ class Mix(NamedTuple):
         return mixed / np.where(has_answer, totals, 1.0)
 
 
-def mix_of(lessons: Floats, lone_shares: Floats | None) -> Mix | None:
+def mix_of(lessons: Floats, shares: Floats | None) -> Mix | None:
     """`lessons` are by class: first lessons, then a row for each class that was replaced. None if nothing changes."""
-    if lone_shares is not None:
-        return Mix(None, lone_shares / max(lone_shares.sum(), 1))
+    if shares is not None:
+        return Mix(None, shares / max(shares.sum(), 1))
     replaced = (lessons[1:] / (lessons.sum(axis=0) + _PRIOR_LESSONS)).T
     if replaced.max(initial=0) < NEGLIGIBLE:
         return None

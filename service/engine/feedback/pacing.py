@@ -19,8 +19,10 @@ from driftchain.service.engine.feedback.plans import COMMON, FEWEST_LABELS, Plan
 from driftchain.service.engine.waiting.ledger import STRATA
 
 # While the strata wait for a longer delay, the deciding labels crowd in. So ages grow by only this share of the time.
-SLOWING = 0.1
+SLOWING = 0.05
 HASTY = 1.3  # ages that should be so many times longer are worth learning the events again for
+# The lessons that a lone class held back come in a rush. The answer stays the classes' shares for so many of them.
+FIRST_LESSONS = 4096
 PATIENCE = 8  # how many deciding labels may fail to come before guessing pauses
 UNKNOWN_DELAY = 0.25  # of the wait, for history whose labels do not say when they came
 # While the table of delays has this share of such labels, it fades by half in so many others.
@@ -40,10 +42,12 @@ _PACE = [
     ("crowd", "f8"),  # deciding labels in excess of those that the events since make room for
     ("largest_crowd", "f8"),  # fading
     ("room_per_event", "f8"),
+    ("rush", "i8"),  # events in a row at which most strata had a lesson due
     ("horizon", "f8"),  # the time by which lessons fall due
     ("likely_delay", "f8"),  # for a label of loaded history that does not say when it came
     ("made_up", "f8"),  # such labels in the table of delays, fading
     ("observed", "i8"),  # the others, since the last review
+    ("answers_shares", "i8"),  # 1 while the ensemble knows too little
 ]
 
 
@@ -147,6 +151,8 @@ class Pacing:
         (kind, slow, paces_all), share = self.plan, float(table.shares @ deciding)
         if kind != was.kind:
             pace["crowd"] = pace["largest_crowd"] = 0
+        is_rush = pace["answers_shares"] and kind == "guess" and pace["lessons"] < FIRST_LESSONS
+        pace["answers_shares"] = kind == "lone" or is_rush
         awaited = CORRECTIONS if kind == "hold" and slow < 0 else LABELS
         self._wanted_ages = table.quantiles(deciding, _NEARLY_ALL if paces_all else _STRATA_SHARES, awaited)
         self.catch_up()
@@ -162,7 +168,7 @@ class Pacing:
         self._lessons[:] = 0
         self._lessons[0] = np.bincount(labels, minlength=len(self.is_paced))
         self._lessons_then, self.pace["lessons"] = self._lessons[:1, :0], len(labels)
-        self.pace["horizon"], self.pace["quiet"] = now, 0
+        self.pace["horizon"], self.pace["quiet"], self.pace["answers_shares"] = now, 0, self.plan.kind == "lone"
         self._follow_plan()
 
     def renumber_classes(self, sources: Ints) -> None:
@@ -180,5 +186,7 @@ class Pacing:
         self._is_deciding = is_slow == (kind == "hold")
         # A label that confirms what would be guessed is late already. Only `unlabelled_as` can come at any age.
         self.is_paced = ~is_slow & (paces_all or kind == "hold") | is_slow & self._has_default
-        self.mix: Mix | None = mix_of(self._lessons_then, self.delays.shares if kind == "lone" else None)
+        shares, is_guessed = self.delays.shares, is_slow[: len(self.delays.shares)]
+        shares = np.where(is_guessed, max(1 - shares @ ~is_guessed, 0), shares)
+        self.mix: Mix | None = mix_of(self._lessons_then, shares if self.pace["answers_shares"] else None)
         self._published = None

@@ -114,6 +114,7 @@ def take_records(
             pace.crowd = max(pace.crowd - pace.room_per_event, 0.0)
             if pace.quiet <= pace.patience or desk.now <= pace.heard_at + pace.grace:
                 pace.horizon = desk.now
+        items = desk.items
         for stratum in range(STRATA if is_event and (tally.held or desk.guess >= 0) else 0):
             while cursors[stratum] < tally.size:
                 at, entry = cursors[stratum], entries[cursors[stratum]]
@@ -126,6 +127,8 @@ def take_records(
                 if is_own and (entry.label >= 0 or desk.guess >= 0):
                     attend(at, whole(DUE), no_label, *at_hand, lessons)
                     break
+        if is_event:
+            pace.rush = (pace.rush + 1) * (desk.items - items > STRATA // 2)
 
         # 2. An event's time may end the waits of others.
         if is_event and time == time:

@@ -16,6 +16,9 @@ from driftchain.service.engine.waiting.spellings import class_for, class_of, has
 # The occasions. A label that came ahead of its time is kept back until its lesson is due.
 LABELLED, LABELLED_AHEAD, DUE, ENDED = range(4)
 
+# While the strata have been catching up for so many events, no label may go ahead of them.
+LONG_RUSH: Final = 256
+
 COUNTS: Final = (
     *("events_repeated", "events_expired", "events_sampled_out"),
     *("labels_learned", "labels_duplicate", "labels_unmatched", "labels_assumed"),
@@ -118,7 +121,7 @@ def attend(
         desk.labels_learned += not (had_label or entry.is_scored)
         entry.is_remembered &= not had_label and label == taught
         is_ahead = entry.state == OPEN and entry.taught < 0 and at >= cursors[entry.number % STRATA]
-        is_held = is_ahead and (is_paced[row] or occasion == LABELLED_AHEAD)
+        is_held = is_ahead and (is_paced[row] or occasion == LABELLED_AHEAD or pace.rush > LONG_RUSH)
 
     # 3. What is it used for now? Under `unlabelled_as`, scoring waits until all classes are known.
     uses = 0

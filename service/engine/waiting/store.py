@@ -77,7 +77,7 @@ class Store:
     def page_ids(self) -> list[PageId]:
         return [page.id for page in self._pages.values()]
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Of the pages, in bytes."""
         return sum(page.size for page in self._pages.values())
@@ -152,7 +152,8 @@ class Store:
         ledger.owners[:], ledger.tally["rows"], ledger.tally["free"] = NONE, 0, 0
         for serial in dropped:
             del self._pages[serial]
-        vars(self).pop("_directory", None)
+        for outdated in "_directory", "size":
+            vars(self).pop(outdated, None)
         self._changes.forget_until(min((page.shape.version for page in self._pages.values()), default=shape.version))
         self._shelf.hold("store", self.page_ids)
 
