@@ -37,6 +37,7 @@ def make_it_a_file(deployment):
     deployment.scratch.touch()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", [delete_all, cut_all_short, make_it_a_file])
 def test_a_replica_with_an_empty_damaged_or_useless_disk_rebuilds_from_kafka(deploy, harm):
     deployment, traffic = deploy({"m": {"idle_ticks": False}}), Traffic()
@@ -53,6 +54,7 @@ def test_a_replica_with_an_empty_damaged_or_useless_disk_rebuilds_from_kafka(dep
     assert_same_as_unbroken(deploy, deployment)
 
 
+@pytest.mark.slow
 def test_pages_that_nothing_needs_leave_the_disk_and_the_topic(deployment, monkeypatch):
     monkeypatch.setattr(join, "CORRECTABLE", 0)
     monkeypatch.setattr(join, "REMEMBERED", 0)
@@ -69,6 +71,7 @@ def test_pages_that_nothing_needs_leave_the_disk_and_the_topic(deployment, monke
         assert run.engine.counts["labels_learned"] == 4000
 
 
+@pytest.mark.slow
 def test_the_room_on_disk_is_replayed_and_a_full_store_is_logged(deployment, monkeypatch, caplog):
     monkeypatch.setattr(store, "LEAST_ROOM", 0)
     with Run(deployment) as run:
@@ -82,6 +85,7 @@ def test_the_room_on_disk_is_replayed_and_a_full_store_is_logged(deployment, mon
     assert len(answers(deployment)) == 6000
 
 
+@pytest.mark.slow
 def test_a_model_whose_waiting_topic_is_lost_stops_until_it_is_rolled_back(deploy, admin, capsys):
     deployment = deploy(history_interval="1ms")
     with Run(deployment) as run:
@@ -107,8 +111,10 @@ def imported(deployment, folder):
     state.import_state(deployment.settings, folder / "early.state")
 
 
-@pytest.mark.parametrize("replace", [rolled_back, imported])
-@pytest.mark.parametrize("settings", [CHARGEBACKS, {}], ids=["unlabelled_as", "default"])
+@pytest.mark.parametrize("replace", [rolled_back, pytest.param(imported, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "settings", [CHARGEBACKS, pytest.param({}, marks=pytest.mark.slow)], ids=["unlabelled_as", "default"]
+)
 def test_after_a_rollback_or_an_import_every_chargeback_still_joins(deploy, replace, settings, tmp_path, capsys):
     """The rollback point is the empty model. The file's has seen other fields first, so its columns lie elsewhere."""
     deployment = deploy({"m": settings})
@@ -158,6 +164,7 @@ def test_each_command_says_what_it_discards_and_a_dry_run_does_no_more(deploy, t
         assert (run.engine.gauges()["waiting_events"], run.engine.counts["labels_assumed"]) == (10, 0)
 
 
+@pytest.mark.slow
 def test_an_export_takes_its_waiting_events_to_a_new_model(deploy, tmp_path, capsys):
     first, second = deploy(), deploy()
     with Run(first) as run:
@@ -173,6 +180,7 @@ def test_an_export_takes_its_waiting_events_to_a_new_model(deploy, tmp_path, cap
         assert run.engine.counts["labels_learned"] == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_labels_first", [False, True])
 def test_history_that_is_loaded_while_the_model_runs_is_learned(deploy, is_labels_first):
     deployment = deploy({"m": CHARGEBACKS | {"label_wait": "12h"}})

@@ -90,7 +90,10 @@ def test_an_entity_remembers_a_label_that_is_held_back():
     assert model._model.ensemble.labels == lessons and np.nanmax(np.abs(since - before)) > 0.1
 
 
-@pytest.mark.parametrize("case", ["good news is slow", "corrections", "in weekly files"])
+@pytest.mark.parametrize(
+    "case",
+    ["good news is slow", *(pytest.param(case, marks=pytest.mark.slow) for case in ("corrections", "in weekly files"))],
+)
 def test_pacing_and_relearning_depend_on_neither_batches_nor_restores(case):
     payments, settings, _ = CASES[case]
     records, config = payments.live(0, 15), EngineConfig(step="1d", reasons=1 * (case == "corrections"), **settings)

@@ -63,8 +63,8 @@ def flip_a_bit(file, random):
     "settings",
     [
         {"max_columns": 12, "max_streams": 4},
-        {"label_wait": "5h", "unlabelled_as": "no", "max_columns": 24},
-        {"label_wait": "30m", "max_waiting": 30, "entities": ["colour"]},
+        pytest.param({"label_wait": "5h", "unlabelled_as": "no", "max_columns": 24}, marks=pytest.mark.slow),
+        pytest.param({"label_wait": "30m", "max_waiting": 30, "entities": ["colour"]}, marks=pytest.mark.slow),
     ],
 )
 def test_neither_pages_nor_harm_to_the_disk_change_any_output(settings, small_windows, monkeypatch, tmp_path):
@@ -148,6 +148,14 @@ def test_past_the_room_on_disk_an_even_sample_waits(monkeypatch):
     late = np.concatenate([part.labels[part.times > START + 35_000] for part in output.scored])
     assert len(output.predictions.positions) == 60_000 and model.counts["events_sampled_out"] > 30_000
     assert late.mean() == pytest.approx(0.5, abs=0.05) and 0.8 < model.fullness <= 1
+
+
+def test_a_smaller_disk_stops_the_growth_and_keeps_what_waits(monkeypatch):
+    monkeypatch.setattr(store, "LEAST_ROOM", 0)
+    (model := engine()).process(waiting(40_000))
+    model.room = 100_000
+    model.process(waiting(20_000, 40_000))
+    assert 38_000 < model.gauges()["waiting_events"] < 48_000 and model.fullness > 0.8
 
 
 def test_an_id_that_every_event_shares_keeps_no_long_chain():

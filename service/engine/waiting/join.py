@@ -222,7 +222,8 @@ class Join:
     def tidy(self, room: int | None) -> None:
         """Upkeep at fixed points of the input. `room` is how many events fit the disk."""
         ledger, tally, usual = self.ledger, self.ledger.tally, self._clock.usual
-        self._room = min(room or NO_LIMIT, NO_LIMIT)
+        # A disk that fills up, or a replica with a small one, only stops the growth: Kafka has what waits already.
+        self._room = min(max(room or NO_LIMIT, min(self._room, int(tally["open"]) * 8 // 7 + 1)), NO_LIMIT)
         if self.fullness < 0.5:
             self.sample_rate = min(1.0, self.sample_rate * RATE_RECOVERY)
         self._set_limits()
