@@ -16,7 +16,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +30,11 @@ from tests.harness.real_parts import wait_for
 
 COLUMNS, PER_RECORD, STREAMS = 20, 100, 50
 PATTERNS = 100_003  # distinct rows of cells, which are encoded once
-TIMED, CHUNK = 500_000, 2_000_000
-PACED_SECONDS, PACED_SHARE = 40, 0.5
+WARM_UP, TIMED, ROUNDS, CHUNK = 200_000, 250_000, 3, 2_000_000
+PACED_SECONDS, PACED_RATE = 25, 8000  # what docs/benchmarks.md says to allow for a core
+FEWEST_EVENTS = 2 * (ROUNDS * TIMED + PACED_SECONDS * PACED_RATE)
+
+Waiting = Iterator[np.ndarray] | None  # the numbers of the events to label, for each record
 
 
 class Events:
@@ -58,21 +61,34 @@ class Events:
         pairs = zip(numbers.tolist(), self._labels[numbers % PATTERNS].tolist(), strict=True)
         return b"[%b]" % b",".join(b'{"id":%d,"label":%d}' % pair for pair in pairs)
 
-    def mixed(self, count: int, waiting: Iterator[np.ndarray] | None) -> Iterator[bytes]:
+    def mixed(self, count: int, waiting: Waiting) -> Iterator[bytes]:
         """As many labels as events: for those that wait, or else for the events just before."""
         for record in self.events(count):
             yield record
             yield self.labels(next(waiting) if waiting else np.arange(self.count - PER_RECORD, self.count))
 
 
-def backlog_rate(deployment: Deployment, replica: Process, records: Iterator[bytes], events: int) -> int:
-    """Events a second. The replica is frozen while they are sent."""
-    replica.popen.send_signal(signal.SIGSTOP)
-    deployment.send(records)
-    replica.popen.send_signal(signal.SIGCONT)
-    started = time.perf_counter()
-    deployment.await_answers(seconds=3600)
-    return round(events / (time.perf_counter() - started))
+class Model:
+    """A replica with its own input."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment, self.replica, self.events = deployment, deployment.serve(), Events()
+        deployment.send(self.events.mixed(WARM_UP, None))
+        deployment.await_answers()
+
+    def backlog(self, waiting: Waiting) -> tuple[float, float]:
+        """Events a second, and the bytes read from the disk for each. The replica is frozen while they are sent."""
+        self.replica.popen.send_signal(signal.SIGSTOP)
+        self.deployment.send(self.events.mixed(TIMED, waiting))
+        self.replica.popen.send_signal(signal.SIGCONT)
+        started, before = time.perf_counter(), disk_reads(self.replica)
+        self.deployment.await_answers(seconds=3600)
+        return TIMED / (time.perf_counter() - started), (disk_reads(self.replica) - before) / TIMED
+
+    def paced(self, waiting: Waiting) -> dict[str, int]:
+        found = latencies(self.deployment, self.events.mixed(PACED_RATE * PACED_SECONDS, waiting), PACED_RATE)
+        self.deployment.await_answers()
+        return found | {"snapshot_bytes": round(self.replica.metric("driftchain_snapshot_bytes"))}
 
 
 def latencies(deployment: Deployment, records: Iterator[bytes], rate: float) -> dict[str, int]:
@@ -96,23 +112,13 @@ def latencies(deployment: Deployment, records: Iterator[bytes], rate: float) -> 
     return {f"p{share}_ms": round(1000 * np.percentile(np.subtract(seen, sent), share)) for share in (50, 99, 100)}
 
 
-def speeds(
-    deployment: Deployment, replica: Process, events: Events, waiting: Any, rate: float | None
-) -> dict[str, Any]:
-    before = disk_reads(replica)
-    top = backlog_rate(deployment, replica, events.mixed(TIMED, waiting), TIMED)
-    read = round((disk_reads(replica) - before) / TIMED)
-    rate = rate or PACED_SHARE * top / 2
-    paced = latencies(deployment, events.mixed(int(rate * PACED_SECONDS), waiting), rate)
-    deployment.await_answers()
-    snapshot = round(replica.metric("driftchain_snapshot_bytes"))
-    return {
-        "events_a_second": top,
-        "disk_bytes_read_for_each": read,
-        "paced_at": round(rate),
-        **paced,
-        "snapshot_bytes": snapshot,
-    }
+def beside(usual: Model, full: Model, waiting: Waiting) -> dict[str, Any]:
+    """The two take turns, since a machine's speed wanders."""
+    rounds = np.array([(usual.backlog(None)[0], *full.backlog(waiting)) for _ in range(ROUNDS)])
+    usual_rate, rate, read = np.median(rounds, axis=0).round().tolist()
+    shares = (rounds[:, 1] / rounds[:, 0]).round(2).tolist()
+    figures = {"events_a_second": rate, "with_none_waiting": usual_rate, "shares": shares}
+    return figures | {"disk_bytes_read_for_each": read, **full.paced(waiting)}
 
 
 def disk_reads(replica: Process) -> int:
@@ -125,12 +131,9 @@ def bytes_under(folder: Path, pattern: str) -> int:
 
 def run(count: int) -> dict[str, Any]:
     # A frozen replica must keep its model.
-    with local_broker() as broker, Deployment(broker.address, session_timeout="120s") as deployment:
-        events, replica, result = Events(), deployment.serve(), dict[str, Any]()
-        deployment.send(events.mixed(200_000, None))
-        deployment.await_answers()
-        result["none_waiting"] = speeds(deployment, replica, events, None, None)
-        print(result, file=sys.stderr, flush=True)
+    with local_broker() as broker, ExitStack() as stack:
+        usual, full = (Model(stack.enter_context(Deployment(broker.address, session_timeout="120s"))) for _ in range(2))
+        deployment, replica, events, result = full.deployment, full.replica, full.events, dict[str, Any]()
 
         first, started, source = events.count, time.perf_counter(), deployment.partitions(deployment.input())[0]
         while events.count < first + count:
@@ -145,16 +148,16 @@ def run(count: int) -> dict[str, Any]:
         result["bytes_for_each_event"] = {
             "pages": round(bytes_under(deployment.scratch, "*.page") / count),
             "ledger": round(unnamed_bytes(replica, deployment.scratch) / count),
-            "broker": round(bytes_under(broker.folder, "*.waiting-0/*.log") / count),
+            "broker": round(bytes_under(broker.folder, f"{deployment.prefix}*.waiting-0/*.log") / count),
         }
 
-        numbers, rate = np.arange(first, first + count), result["none_waiting"]["paced_at"]
+        numbers, result["none_waiting"] = np.arange(first, first + count), usual.paced(None)
         for order in "oldest_first", "random_order":
             numbers, before = (
                 np.random.default_rng(1).permutation(numbers) if order == "random_order" else numbers,
                 events.labelled,
             )
-            result[order] = speeds(deployment, replica, events, iter(numbers.reshape(-1, PER_RECORD)), rate)
+            result[order] = beside(usual, full, iter(numbers.reshape(-1, PER_RECORD)))
             numbers = np.sort(numbers[events.labelled - before :])
             print(result, file=sys.stderr, flush=True)
 
@@ -193,8 +196,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--events", type=int, default=30_000_000)
     options = parser.parse_args()
-    if options.events < 4 * TIMED or options.events % PER_RECORD:
-        parser.error(f"--events must be a multiple of {PER_RECORD}, and at least {4 * TIMED:,}")
+    if options.events < FEWEST_EVENTS or options.events % PER_RECORD:
+        parser.error(f"--events must be a multiple of {PER_RECORD}, and at least {FEWEST_EVENTS:,}")
     print(json.dumps(run(options.events), indent=1))
 
 
