@@ -79,12 +79,17 @@ class Ranking:
     def clear(self) -> None:
         self._counts[:] = self._sums[:] = 0
 
+    def settle(self) -> None:
+        """A label that was taken back may have been counted elsewhere. It then cancels one with a score nearby."""
+        if self._counts.min() < 0:
+            totals = self._counts.cumsum(axis=2)
+            self._counts[:] = np.diff(np.minimum(np.maximum.accumulate(totals, 2), totals[..., -1:]).clip(0), prepend=0)
+            self._sums[:] = self._sums.clip(0)
+
     def reach_back(self, earlier: "Ranking", least: float) -> None:
         """Take as much of the earlier counts as gives this many of each side, and leave those empty."""
         earlier.turn_to(self.positive)
-        # What was taken back may have been counted in an earlier step.
-        np.maximum(self._counts, 0, out=self._counts)
-        np.maximum(self._sums, 0, out=self._sums)
+        self.settle()
         _reach_back(self._counts, self._sums, earlier._counts, earlier._sums, least)
 
     def figures(self, digits: int = 6) -> dict[str, Any]:

@@ -62,6 +62,7 @@ class Periods:
         for part in filter(None, map(self._rankings.get, range(start, stop))):
             part.turn_to(self.ranking.positive)
             whole.merge(part)
+        whole.settle()
         return whole
 
     def see_labels(self, step: int, names: Names, scored: Scored) -> None:

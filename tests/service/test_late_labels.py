@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score
 
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.waiting import join
@@ -146,3 +147,10 @@ def test_a_step_is_scored_on_the_corrected_labels():
         records += [event(n, time=START + 60 * n, x=n % 2), label(n, 0), *[label(n, 1)] * (n % 2)]
     step = [message for message in engine().process(records).drift if message["kind"] == "step"][-1]
     assert (step["labels"], step["class_balance"], step["quality"]["accuracy"]) == (60, {"0": 0.5, "1": 0.5}, 1.0)
+
+
+def test_late_corrections_leave_the_ranking_figures_near_the_truth():
+    payments = Payments(NEVER, within(2), first_called_good=True, **SMALL | {"bias": -1.0, "days": 12})
+    drift = engine(step="1d").process(payments.live()).drift
+    figures = [message["quality"]["average_precision"] for message in drift if message["kind"] == "step"][-4:]
+    assert figures == pytest.approx([average_precision_score(payments.is_fraud, payments.chances)] * 4, abs=0.1)

@@ -187,6 +187,6 @@ class Pacing:
         # A label that confirms what would be guessed is late already. Only `unlabelled_as` can come at any age.
         self.is_paced = ~is_slow & (paces_all or kind == "hold") | is_slow & self._has_default
         shares, is_guessed = self.delays.shares, is_slow[: len(self.delays.shares)]
-        shares = np.where(is_guessed, max(1 - shares @ ~is_guessed, 0), shares)
+        shares = np.where(is_guessed, max(1 - float(shares @ ~is_guessed), 0), shares)
         self.mix: Mix | None = mix_of(self._lessons_then, shares if self.pace["answers_shares"] else None)
         self._published = None
