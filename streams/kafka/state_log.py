@@ -104,7 +104,7 @@ class StateLog:
         return records, (self._partition, receipt)
 
     def trim(self) -> None:
-        """After a commit: keep the newest two snapshots the journal since the older one, and their pages."""
+        """After a commit: keep the newest two snapshots, the journal since the older one, and their pages."""
         self.waiting.committed()
         if not self._unwritten and len(self._snapshots) > 1:
             (older, pages_from), self._snapshots = self._snapshots[-2], self._snapshots[-1:]

@@ -181,6 +181,8 @@ def temporary_shelf(scratch: Path | None = None, archive: Archive | None = None)
         yield Shelf(None, archive)
         return
     try:
+        if scratch:
+            scratch.mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(prefix="driftchain-", dir=scratch)
     except OSError as error:
         raise UserError(f"cannot use {scratch or 'the temporary folder'} as scratch: {error.strerror}") from None
