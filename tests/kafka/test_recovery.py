@@ -221,7 +221,8 @@ def test_the_journal_replays_under_its_own_config_before_a_changed_one_applies(s
     with Run(stored) as run:
         assert (run.engine.step, run.engine.config.step) == (steps, 50)
         run.feed(traffic.take(600))
-    assert [m["labels"] for m in stored.read("drift") if m["kind"] == "step"][steps + 1 : steps + 5] == [50] * 4
+    sizes = [m["labels"] for m in stored.read("drift") if m["kind"] == "step"][steps + 1 : steps + 5]
+    assert len(sizes) == 4 and set(sizes) <= {49, 50}, "a correction fills a step, but is no label more"
     # The snapshot from before the change leads to the same place.
     rewrite_state(admin, stored, changing(b"snapshot", altered))
     with Run(stored) as again:
