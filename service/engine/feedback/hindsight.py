@@ -108,12 +108,12 @@ class Hindsight:
     def _lessons(self, entries: Records, began: Floats) -> tuple[Ints, Floats]:
         """Each event's spelling, or -1 if its lesson is not due yet; and when it fell due."""
         join, has_label, is_over = self._join, entries["label"] >= 0, entries["state"] != OPEN
-        pacing, now = join.pacing, join.desk["now"]
+        pacing, now, labels = join.pacing, join.desk["now"], join.spellings.classes_of(entries["label"])
         ages, delays = pacing.ages[entries["number"] % STRATA], np.nan_to_num(entries["delay"])
-        is_paced: Mask = pacing.is_paced[join.spellings.classes_of(entries["label"])] | ~has_label
+        is_paced: Mask = pacing.is_paced[labels] | ~has_label
         due = began + np.where(is_paced, np.maximum(ages, delays * has_label), delays)
         if join.desk["guess"] >= 0:  # then the slow class need not wait for its labels
-            is_guessed = has_label & (join.spellings.classes_of(entries["label"]) == pacing.plan.slow)
+            is_guessed = has_label & (labels == pacing.plan.slow)
             due = np.where(is_guessed, np.minimum(due, began + ages), due)
         has_ended = is_over & (bool(join.desk["is_wait_stated"]) | ~has_label)
         is_due = (due < now) | has_ended | (~is_paced & (entries["taught"] >= 0))

@@ -8,7 +8,6 @@ from driftchain.streams.event import Refusal
 PREDICT: Final = -1  # in place of a label
 # What a label is used for. One that comes when it is due has all three uses at once.
 TEACH, REMEMBER, SCORE = 1, 2, 4
-EVERY_USE: Final = TEACH | REMEMBER | SCORE
 # The rows of the table that the join's loop writes.
 ROW, CLASS, USES, REPLACED, POSITION, COLUMNS = range(6)
 

@@ -65,7 +65,8 @@ class Store:
             if saved["contents"] is not None:
                 ids = [shelf.put(id.serial, each.tobytes()) for id, each in zip(ids, saved["contents"], strict=True)]
             self._restore(ids)
-        shelf.hold("store", self.page_ids)
+        else:
+            shelf.hold("store", ())
 
     def state(self, stands_alone: bool) -> Saved:
         self.write_pages()
@@ -180,9 +181,10 @@ class Store:
         ledger, tally, dropped, cleaned = self.ledger, self.ledger.tally, list[int](), 0
         taken_back = [np.zeros(0, np.int64)]
         rows = tally["open"] + tally["settled"] - tally["rows_from"]
-        needed = rows * pages.row_type(self._shape).itemsize + ledger.most_live * ENTRY.itemsize
+        row_bytes = pages.row_type(self._shape).itemsize
+        needed = rows * row_bytes + ledger.most_live * ENTRY.itemsize
         waste = sum(max(page.size, SMALLEST_PAGE) for page in self._pages.values()) - MOST_WASTE * needed - PAGE_BYTES
-        most = CLEANED_AT_ONCE + 2 * tally["rows"] * pages.row_type(self._shape).itemsize
+        most = CLEANED_AT_ONCE + 2 * tally["rows"] * row_bytes
         for serial, page in self._pages.items():
             numbers = self._read_head(page.id)[0]["number"].copy()
             places = ledger.places_of(numbers)
@@ -206,11 +208,8 @@ class Store:
         ledger.owners = grown(ledger.owners, int(ledger.tally["rows"]))
         self.served.make_room(int(ledger.tally["rows"]))
         self.read(ledger.entries[with_rows], self.served, rows)
-        ledger.owners[rows], ledger.entries["page"][with_rows], ledger.entries["row"][with_rows] = (
-            with_rows,
-            IN_MEMORY,
-            rows,
-        )
+        ledger.owners[rows] = with_rows
+        ledger.entries["page"][with_rows], ledger.entries["row"][with_rows] = IN_MEMORY, rows
         ledger.entries["is_written"][places] = False
 
     def _read_head(self, id: PageId) -> tuple[Records, Page]:
