@@ -111,6 +111,9 @@ class Engine:
     def pages(self) -> list[PageId]:
         return self._store.page_ids
 
+    def shelve_again(self, page: PageId) -> None:
+        self._store.shelve_again(page)
+
     @property
     def step(self) -> int:
         return self._model.step

@@ -71,8 +71,11 @@ class Checkpoints:
             self.replace(engine, 0, {})
             return engine
 
-        engine, self.mark, snapshot, pages_from = recover(stored, self.shelf, self._report_damage)
-        self.log.keep(snapshot, pages_from)
+        engine, self.mark, snapshot, pages = recover(stored, self.shelf, self._report_damage)
+        is_lost = bool(pages) and not self.log.waiting.has(pages[-1])
+        self.log.keep(snapshot, 0 if is_lost or not pages else pages[0].offset)
+        if is_lost:
+            self._write_pages_again(engine)
         self._snapshot_sequence = snapshot.sequence
         self._archive_due = archived[-1].time + self._history_interval if archived else 0.0
         changed = engine.config != config
@@ -81,7 +84,7 @@ class Checkpoints:
             mark = self._mark_after(engine, self.mark.sequence, self.mark.positions)
             self.commit(Answers(), Entry("configure", mark, config=config.model_dump(), room=engine.room))
             log.info("carrying on under changed settings", extra={"model": self._model})
-        if changed or snapshot is not stored.snapshots[-1]:
+        if changed or is_lost or snapshot is not stored.snapshots[-1]:
             self._take_snapshot(engine)
         return engine
 
@@ -149,6 +152,16 @@ class Checkpoints:
         if self.mark.sequence > self._snapshot_sequence:
             self._take_snapshot(engine)
             self._finish_snapshot()
+
+    def _write_pages_again(self, engine: Engine) -> None:
+        """The newest goes last, so a crash in between leaves the loss to be found again."""
+        self._status.failed("snapshot")
+        problem = "%s has lost the waiting events; writing them again from the scratch disk"
+        log.error(problem, self.log.waiting.partition.topic, extra={"model": self._model})
+        for page in engine.pages:
+            engine.shelve_again(page)
+            while self.log.has_pages_to_write:
+                self.commit(Answers(), None)
 
     def _finish_snapshot(self) -> None:
         while self.busy:

@@ -17,7 +17,7 @@ from driftchain.streams.batch import Batch, concatenated
 from driftchain.streams.errors import Unavailable, UserError
 from driftchain.streams.state.chunks import Whole
 from driftchain.streams.state.journal import Entry
-from driftchain.streams.state.shelf import Shelf
+from driftchain.streams.state.shelf import PageId, Shelf
 from driftchain.streams.state.snapshots import Damaged, Mark, Sealing, Snapshot, seal, unseal
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Recovered(NamedTuple):
     engine: Engine
     mark: Mark
     snapshot: Whole
-    pages_from: int  # an offset of the waiting topic, before which that snapshot needs nothing
+    pages: list[PageId]  # that the snapshot names
 
 
 def save_engine(engine: Engine, mark: Mark | None = None, waiting: Waiting = "whole") -> bytes:
@@ -80,8 +80,8 @@ def recover(stored: "Stored", shelf: Shelf, on_damage: Callable[[str], None]) ->
             on_damage(fault)
             continue
         try:
-            pages_from = min((page.offset for page in engine.pages), default=0)
-            return Recovered(*_caught_up(engine, mark, snapshot, stored), snapshot, pages_from)
+            pages = engine.pages
+            return Recovered(*_caught_up(engine, mark, snapshot, stored), snapshot, pages)
         except Damaged as error:
             # Every older snapshot would need the same entry.
             fault = str(error) if snapshot is stored.snapshots[-1] else f"{fault}, and {error}"

@@ -63,6 +63,13 @@ class WaitingLog:
             self._cluster.delete_before(self.partition, offset)
             self._trimmed = offset
 
+    def has(self, page: PageId) -> bool:
+        """Whether it has been committed, and is still there."""
+        try:
+            return bool(list(self._read_on({page.name: page})))
+        except Damaged:
+            return False
+
     def fetch(self, pages: Sequence[PageId]) -> Iterator[tuple[PageId, bytes]]:
         """The pages are oldest first."""
         wanted = {page.name: page for page in pages}

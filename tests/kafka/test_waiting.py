@@ -103,6 +103,24 @@ def test_a_model_whose_waiting_topic_is_lost_stops_until_it_is_rolled_back(deplo
     assert len(answers(deployment)) == 301
 
 
+@pytest.mark.slow
+def test_a_lost_waiting_topic_is_written_again_from_the_disk(deployment, admin, caplog):
+    with Run(deployment) as run:
+        for first in 0, 100, 200:
+            run.feed(payments(range(first, first + 100)))
+            run.snapshot()
+    delete_topic(admin, deployment, deployment.settings.kafka.topic("m", "waiting"))
+    with Run(deployment) as run:
+        run.feed(payments([300]))
+        run.snapshot()
+    assert caplog.text.count("has lost the waiting events") == 1
+    delete_all(deployment)
+    with Run(deployment) as run:
+        run.feed(chargebacks(range(300)))
+        assert run.engine.counts["labels_learned"] == 30
+    assert caplog.text.count("has lost the waiting events") == 1
+
+
 def rolled_back(deployment, folder):
     state.rollback(deployment.settings, "0s")
 

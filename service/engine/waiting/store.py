@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Ints, Mask, grown
+from driftchain.models.arrays import Ints, grown
 from driftchain.service.engine.waiting import changes, pages
 from driftchain.service.engine.waiting.entry import ENTRY, IN_MEMORY, NONE, Records
 from driftchain.service.engine.waiting.ledger import Ledger
@@ -60,6 +60,7 @@ class Store:
         self.ledger, self.served = Ledger(shelf.folder), ServedRows(outputs, len(input_names), self._changes)
         self._pages: dict[int, Page] = {}  # by serial number, oldest first
         self._serial = saved["serial"] if saved else 0
+        self._tenant = np.zeros(0, np.int64)  # the number of the newest entry that lived in the first page
         if saved:
             ids = [PageId(*row) for row in saved["pages"].tolist()]
             if saved["contents"] is not None:
@@ -107,6 +108,10 @@ class Store:
             table = self._read_rows(entries[chosen], pages.row_type(shape), names[is_own], starts[is_own])
             (found := pages.unpacked(table, shape, self._input_names)).catch_up(self._changes, shape.version)
             into.take_rows(rows[chosen], found)
+
+    def shelve_again(self, id: PageId) -> None:
+        """For an archive that has lost this page."""
+        self._pages[id.serial] = self._pages[id.serial]._replace(id=self._shelf.put(id.serial, self._shelf.whole(id)))
 
     def tidy(self) -> None:
         rows, open_rows = self.ledger.reclaim_rows()
@@ -186,23 +191,30 @@ class Store:
         waste = sum(max(page.size, SMALLEST_PAGE) for page in self._pages.values()) - MOST_WASTE * needed - PAGE_BYTES
         most = CLEANED_AT_ONCE + 2 * tally["rows"] * row_bytes
         for serial, page in self._pages.items():
-            numbers = self._read_head(page.id)[0]["number"].copy()
-            places = ledger.places_of(numbers)
-            entries = ledger.entries[places := places[ledger.numbers_at(places) == numbers]]
-            has_row = ledger.have_rows(entries)
-            lives_here = ledger.are_live(entries) & (~has_row | (entries["page"] == serial))
-            if lives_here.any():
+            # Looking at all of a page's entries takes as long as writing several pages.
+            if waste <= 0 and len(self._living_in(serial, self._tenant)):
+                break
+            if len(places := self._living_in(serial, self._read_head(page.id)[0]["number"].copy())):
                 if waste <= 0 or cleaned >= most:
+                    self._tenant = ledger.numbers_at(places.max(keepdims=True))
                     break
                 cleaned += max(page.size, SMALLEST_PAGE)
-                self._take_back(places[lives_here], has_row[lives_here])
-                taken_back.append(places[lives_here])
+                self._take_back(places)
+                taken_back.append(places)
+            self._tenant = self._tenant[:0]
             waste -= max(page.size, SMALLEST_PAGE)
             dropped.append(serial)
         return dropped, np.concatenate(taken_back)
 
-    def _take_back(self, places: Ints, has_row: Mask) -> None:
-        ledger, with_rows = self.ledger, places[has_row]
+    def _living_in(self, serial: int, numbers: Ints) -> Ints:
+        """The places of those among a page's entries that still need it."""
+        ledger, places = self.ledger, self.ledger.places_of(numbers)
+        entries = ledger.entries[places := places[ledger.numbers_at(places) == numbers]]
+        return places.compress(ledger.are_live(entries) & (~ledger.have_rows(entries) | (entries["page"] == serial)))
+
+    def _take_back(self, places: Ints) -> None:
+        ledger = self.ledger
+        with_rows = places[ledger.have_rows(ledger.entries[places])]
         rows = ledger.tally["rows"] + np.arange(len(with_rows))
         ledger.tally["rows"] += len(rows)
         ledger.owners = grown(ledger.owners, int(ledger.tally["rows"]))
