@@ -30,7 +30,7 @@ PAGE_BYTES = 8 << 20
 # The log is cleaned while it is so many times the size of what lives in it. A small page counts as this large, so
 # that many of them are merged.
 MOST_WASTE, SMALLEST_PAGE = 1.5, 256 << 10
-CLEANED_AT_ONCE = 8 << 20  # and twice as much as is being added
+CLEANED_AT_ONCE = 8 << 20  # and twice as much as is being added or changed
 # However little disk there is, so many events may wait.
 LEAST_ROOM = 100_000
 _RESTORED_AT_ONCE = 1 << 19
@@ -150,7 +150,7 @@ class Store:
         """Afterwards the pages have every entry and row."""
         ledger = self.ledger
         changed = [(np.full(len(entries), NONE), entries) for entries in ledger.take_changed()]
-        dropped, taken_back = self._clean()
+        dropped, taken_back = self._clean(sum(len(entries) for _, entries in changed))
         ledger.reclaim_rows()
         shape, new = self._shape, np.union1d(taken_back, ledger.take_new()) if len(taken_back) else ledger.take_new()
         for places, entries in _gathered(chain(changed, self._living(new)), CHANGED_ENTRIES):
@@ -181,7 +181,7 @@ class Store:
             ledger["page"][own[has_row]], ledger["row"][own[has_row]] = self._serial, np.arange(len(rows))
             ledger["is_written"][own[is_new]], self._serial = True, self._serial + 1
 
-    def _clean(self) -> tuple[list[int], Ints]:
+    def _clean(self, changed: int) -> tuple[list[int], Ints]:
         """Returns the pages that may go, and the places of the entries that must be written again first."""
         ledger, tally, dropped, cleaned = self.ledger, self.ledger.tally, list[int](), 0
         taken_back = [np.zeros(0, np.int64)]
@@ -189,19 +189,18 @@ class Store:
         row_bytes = pages.row_type(self._shape).itemsize
         needed = rows * row_bytes + ledger.most_live * ENTRY.itemsize
         waste = sum(max(page.size, SMALLEST_PAGE) for page in self._pages.values()) - MOST_WASTE * needed - PAGE_BYTES
-        most = CLEANED_AT_ONCE + 2 * tally["rows"] * row_bytes
+        most = CLEANED_AT_ONCE + 2 * max(tally["rows"], changed) * row_bytes
         for serial, page in self._pages.items():
             # Looking at all of a page's entries takes as long as writing several pages.
-            if waste <= 0 and len(self._living_in(serial, self._tenant)):
+            if cleaned >= most or (waste <= 0 and len(self._living_in(serial, self._tenant))):
                 break
             if len(places := self._living_in(serial, self._read_head(page.id)[0]["number"].copy())):
-                if waste <= 0 or cleaned >= most:
+                if waste <= 0:
                     self._tenant = ledger.numbers_at(places.max(keepdims=True))
                     break
-                cleaned += max(page.size, SMALLEST_PAGE)
                 self._take_back(places)
                 taken_back.append(places)
-            self._tenant = self._tenant[:0]
+            self._tenant, cleaned = self._tenant[:0], cleaned + max(page.size, SMALLEST_PAGE)
             waste -= max(page.size, SMALLEST_PAGE)
             dropped.append(serial)
         return dropped, np.concatenate(taken_back)
