@@ -81,12 +81,21 @@ def features(options: argparse.Namespace) -> None:
 
 
 def real(options: argparse.Namespace) -> None:
-    table("Alarms on the data sets", "set", "labels", "model alarms", "stream alarms", *list(DETECTORS)[1:])
+    table(
+        "Alarms on the data sets",
+        "set",
+        "labels",
+        "model alarms",
+        "stream alarms",
+        "on the input",
+        *list(DETECTORS)[1:],
+    )
     for name in set_names(options.data):
         data = DataSet.load(options.data, name)
         events, messages = data.events, [message for output in data.outputs(data.records()) for message in output.drift]
-        scopes = Counter(message["scope"] for message in messages if message["kind"] == "alarm")
-        row(name, f"{len(events):,}", scopes["model"], scopes["stream"], *peer_alarm_counts(events))
+        alarms = [message for message in messages if message["kind"] == "alarm"]
+        kinds = Counter(each["scope"] if each["about"] == "answers" else "input" for each in alarms)
+        row(name, f"{len(events):,}", kinds["model"], kinds["stream"], kinds["input"], *peer_alarm_counts(events))
 
 
 def peer_alarm_counts(events: list[Event]) -> list[int]:

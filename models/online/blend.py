@@ -47,6 +47,7 @@ PRIOR_VARIANCE, LEAST_VARIANCE = 8.0, 1e-6
 OWN_INPUTS = (Input("bias"), Input("thinning", 1.0, is_vote=True))
 # The running totals: labels, and the variance of the errors in the long run and one by one.
 _LABELS, _LONG_RUN_VARIANCE, _PLAIN_VARIANCE = range(3)
+_RIGID = 1e9
 _KEEP_PER_UPDATE = 0.5 ** (LABELS_PER_UPDATE / HALF_LIFE)
 
 
@@ -63,6 +64,7 @@ class Saved(TypedDict):
     bias: Singles  # by output
     standings: Floats
     leans: bool
+    marked: list[Floats]  # the weights and the Hessian at the mark, if there is one
 
 
 class Blend:
@@ -71,6 +73,7 @@ class Blend:
         self.inputs = [*OWN_INPUTS, *inputs]
         self.names = [each.name for each in self.inputs]
         self._is_whole = np.array([each.is_whole for each in self.inputs])
+        self._floors = np.array([*(0.0 if each.is_regrown else -np.inf for each in self.inputs), -np.inf])
         self._totals, self.leans = np.zeros(3), saved["leans"] if saved else False
         self._bias = saved["bias"] if saved else np.ones(1, np.float32)
         self._standings = saved["standings"] if saved else full_standings(2)
@@ -85,6 +88,7 @@ class Blend:
             self._exposure[now[:-1]] = saved["exposure"][then[:-1]]
             self._totals[:] = saved["labels"], saved["long_run_variance"], saved["plain_variance"]
             self._recent_errors = saved["recent_errors"]
+            self._marked: list[Floats] = saved["marked"] if saved["inputs"] == self.names else []
 
     def start_afresh(self) -> None:
         rare_priors = self._priors + [each.rare_prior for each in self.inputs]
@@ -93,6 +97,15 @@ class Blend:
         self._gradient, self._hessian = np.zeros(len(self._weights)), self._ridge * np.eye(len(self._weights))
         self._exposure, self._recent_errors = np.zeros(len(self.inputs)), np.zeros(len(self._standings))
         self._totals[[_LONG_RUN_VARIANCE, _PLAIN_VARIANCE]] = PRIOR_VARIANCE
+        self._marked = []
+
+    def mark(self) -> None:
+        self._marked = [self._weights.copy(), self._hessian.copy()]
+
+    def go_back(self) -> None:
+        """To the mark, unless the weights have come to mean something else since."""
+        if self._marked:
+            self._weights[:], self._hessian[:], self._gradient[:] = *self._marked, 0
 
     def state(self) -> Saved:
         return {
@@ -108,6 +121,7 @@ class Blend:
             "bias": self._bias,
             "standings": self._standings,
             "leans": self.leans,
+            "marked": self._marked,
         }
 
     @property
@@ -131,7 +145,7 @@ class Blend:
         """Write each prediction's probabilities, and learn each label. An input that is not finite is left out."""
         _run(
             rows, labels, classes, served.known, served.inputs, served.probabilities, spoiled,
-            self._bias, thinning, self._priors, self._is_whole, self.leans, self._ridge,
+            self._bias, thinning, self._priors, self._is_whole, self._floors, self.leans, self._ridge,
             self._standings, self._weights, self._gradient, self._hessian,
             self._exposure, self._totals, self._recent_errors, self._scratch, self._terms,
         )  # fmt: skip
@@ -142,7 +156,7 @@ class Blend:
 
     def lean(self, leans: bool) -> None:
         """A few positives cannot settle many weights. So with a rare class it keeps close to the whole answers."""
-        self.leans = leans
+        self.leans, self._marked = leans, []
         if leans:
             self.start_afresh()
         else:
@@ -157,7 +171,7 @@ class Blend:
         added = classes - int(np.count_nonzero(stays))
         self._standings = np.vstack([self._standings[stays], *[NEWCOMER if is_settled else FULL] * added])
         self._recent_errors = np.pad(self._recent_errors[stays], (0, added))
-        self._bias = change.means(self._bias, 0)
+        self._bias, self._marked = change.means(self._bias, 0), []
         self._fit_to_classes()
         if change.crosses_two and self.leans and not is_settled:
             self.start_afresh()
@@ -181,7 +195,7 @@ class Blend:
 
     def drop(self, columns: slice) -> None:
         """These inputs will be 0 for a while. Hand their weight to those that say most nearly the same."""
-        covariance = np.linalg.inv(self._hessian)
+        covariance, self._marked = np.linalg.inv(self._hessian), []
         self._weights -= covariance[:, columns] @ np.linalg.solve(covariance[columns, columns], self._weights[columns])
         self._hessian[columns] = self._hessian[:, columns] = self._gradient[columns] = self._exposure[columns] = 0
         self._hessian[columns, columns] = self._ridge * np.eye(len(self._weights[columns]))
@@ -216,6 +230,7 @@ def _run(
     thinning: Singles,
     priors: Floats,
     is_whole: Mask,
+    floors: Floats,
     leans: bool,
     ridge: float,
     standings: Floats,
@@ -309,14 +324,16 @@ def _run(
                 exposure[j] += loss * (inputs[row, 0, j] != 0)
             note_label(standings, shares, classes, label)
         if totals[_LABELS] % LABELS_PER_UPDATE == 0:
-            _newton_step(weights, gradient, hessian, ridge, scratch)
+            _newton_step(weights, floors, gradient, hessian, ridge, scratch)
             for j in range(count):
                 exposure[j] *= _KEEP_PER_UPDATE
             noise = 1 / (1 + math.exp(-NOISE_SCALE * weights[count]))
 
 
 @jitable
-def _newton_step(weights: Floats, gradient: Floats, hessian: Floats, ridge: float, rest: Floats) -> None:
+def _newton_step(
+    weights: Floats, floors: Floats, gradient: Floats, hessian: Floats, ridge: float, rest: Floats
+) -> None:
     """Solves by Gaussian elimination, which at this size is several times faster than a call to LAPACK."""
     size = len(weights)
     for j in range(size):
@@ -324,6 +341,8 @@ def _newton_step(weights: Floats, gradient: Floats, hessian: Floats, ridge: floa
             rest[j, k] = hessian[j, k]
             hessian[j, k] *= _KEEP_PER_UPDATE
         hessian[j, j] += (1 - _KEEP_PER_UPDATE) * ridge
+        if weights[j] <= floors[j] and gradient[j] > 0:  # it stays there, and the others move as if it had to
+            rest[j, j] *= _RIGID
     for j in range(size):
         inverse = 1 / rest[j, j]
         for i in range(j + 1, size):
@@ -342,7 +361,7 @@ def _newton_step(weights: Floats, gradient: Floats, hessian: Floats, ridge: floa
         # Labels that arrive together are often wrong together, and a full step would overshoot.
         scale = min(1.0, LONGEST_STEP / math.sqrt(length))
         for j in range(size):
-            weights[j] -= scale * gradient[j]
+            weights[j] = max(weights[j] - scale * gradient[j], floors[j])
             gradient[j] = 0
         # At either end ε would have no slope to come back on.
         weights[size - 1] = min(max(weights[size - 1], LEAST_NOISE / NOISE_SCALE), 0.0)

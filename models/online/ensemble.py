@@ -180,6 +180,12 @@ class Ensemble:
         margins = by_class(before, self.classes), by_class(wide @ self._slow.weights.T, self.classes)
         return Retraining(*margins, twins.margins(streams, places, compact), core_set_size, twins.take_admissions())
 
+    def review_blend(self, was_misled: bool) -> None:
+        """Call after each step. If its labels misled the blend, that forgets them."""
+        if was_misled:
+            self._blend.go_back()
+        self._blend.mark()
+
     def mend(self) -> None:
         """Reset the members that the blend found spoiled, or the blend itself."""
         if not math.isfinite(self._slow.weights.sum()):

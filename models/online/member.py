@@ -21,6 +21,8 @@ class Input(NamedTuple):
     # An answer by itself, or 0 for none. The blend weighs how far it lies from the others' answer under their priors.
     is_whole: bool = False
     rare_prior: float = 0.0  # such an input's weight once a class has proved rare
+    # It is fitted anew all at once. Had a stale one earned a weight below 0, the new one's answers would be reversed.
+    is_regrown: bool = False
 
 
 class Refit(NamedTuple):

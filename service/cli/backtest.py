@@ -79,8 +79,7 @@ def _backtest(
     if outputs.report:
         from driftchain.service.report.page import Report
 
-        report = Report(Path(source.file.name).name)
-        report.watch(engine)
+        report = Report(Path(source.file.name).name, ranking=scorecard.ranking)
 
     # BLAS threads only slow matrices of this size.
     with ExitStack() as stack, threadpool_limits(1), show_progress(source.file) as progress:
@@ -92,6 +91,8 @@ def _backtest(
             scorecard.add(output.scored)
             for position, refusal in output.refusals:
                 source.refuse_row(batch.ids[position], refusal)
+            output.drift.extend(engine.note_rejects(len(batch), source.codes))
+            source.codes.clear()
             for fault in output.faults:
                 print(f"warning: {fault}", file=sys.stderr)
             if is_delayed:
@@ -101,7 +102,7 @@ def _backtest(
             if drift:
                 _write_lines(drift, list(map(drift_message, output.drift)))
             if report:
-                report.add(output.drift)
+                report.tally.see(output, engine.monitor)
             alarms += sum(message["kind"] == "alarm" for message in output.drift)
             progress(f"{engine.counts['events']:,} events, {scorecard.headline()}")
         seconds = time.perf_counter() - started

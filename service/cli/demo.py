@@ -25,7 +25,9 @@ from driftchain.service.cli.compiling import announce_compiling
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.replay.label_delay import delay_labels
-from driftchain.service.report.page import Report, describe_alarm
+from driftchain.service.report.figures import describe_alarm, means
+from driftchain.service.report.page import Report
+from driftchain.service.report.periods import SCORED
 from driftchain.service.runtime.memory_log import CountingSink, PacedSource
 from driftchain.service.runtime.metrics_server import MetricsServer
 from driftchain.service.runtime.status import ModelStatus
@@ -91,9 +93,9 @@ def run(data: str, seconds: float, report: Path, metrics_port: int, emit: bool, 
     page.write(report)
     console.print(
         f"\nAnswered {sink.predictions:,} events and rejected {sink.rejected:,}. "
-        f"Drift messages: {sink.drift:,}, of which alarms: {page.periods.alarms:,}."
+        f"Drift messages: {sink.drift:,}, of which alarms: {len(page.tally.episodes()):,}."
     )
-    if page.periods.card.answered:
+    if page.totals[SCORED]:
         console.print(_summary(page))
     console.print(f"Report: {report.resolve().as_uri()}", soft_wrap=True)
 
@@ -115,7 +117,6 @@ def _serve(config: ModelConfig, source: PacedSource, page: Report, port: int, co
     steps: deque[dict[str, Any]] = deque(maxlen=_STEPS_SHOWN)
 
     def show(messages: list[dict[str, Any]]) -> None:
-        page.add(messages)
         for message in messages:
             if message["kind"] == "step":
                 steps.append(message)
@@ -126,8 +127,7 @@ def _serve(config: ModelConfig, source: PacedSource, page: Report, port: int, co
 
     logging.getLogger("driftchain.drift").disabled = True  # they are printed above the table instead
     engine, status = Engine(config.engine, timer=time.perf_counter), ModelStatus(_MODEL)
-    sink = CountingSink(engine, show)
-    page.watch(engine)
+    sink = CountingSink(engine, page.tally, show)
     status.restored(engine, 0.0)
     worker = Worker(_MODEL, config, engine, status, source, sink)
     try:
@@ -162,7 +162,7 @@ def _step_table(steps: deque[dict[str, Any]]) -> Table:
 
 
 def _summary(page: Report) -> Table:
-    mean = page.periods.means()
+    mean = means(page.totals)
     table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("accuracy", "log loss"):
         table.add_column(heading, justify="right")

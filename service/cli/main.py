@@ -219,6 +219,23 @@ def check(
 
 
 @app.command()
+def report(
+    out: Annotated[Path, Argument(metavar="OUT.html", help="Where to write it.")],
+    since: Annotated[
+        str | None, Option(metavar="7d|TIME", help="How long before the newest event, or a time; all if not set.")
+    ] = None,
+    config: flag.Config = None,
+    bootstrap_servers: flag.Servers = None,
+    prefix: flag.Prefix = None,
+    model: flag.Model = None,
+) -> None:
+    """Write a page on how a live model has been doing."""
+    from driftchain.service.cli.report import run
+
+    run(_settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model), out, since)
+
+
+@app.command()
 def demo(
     data: Annotated[
         flag.DemoData, Option(help="A slice of real flights, or a generated fleet with three drifts at stated times.")

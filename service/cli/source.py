@@ -1,6 +1,7 @@
 """The file that `backtest`, `send` and `check` read, as the flags and the settings describe it."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -69,12 +70,14 @@ class SourceFile:
             on_refusal=lambda line, refusal: self.refuse(f"line {line}", refusal),
         )
         self.rejected = 0
+        self.codes = Counter[str]()  # of the rejects, until someone takes them
         self.reasons: list[str] = []
         self._model = model
         self._reading = reading
 
     def refuse(self, where: str, refusal: Refusal) -> None:
         self.rejected += 1
+        self.codes[refusal.code] += 1
         if len(self.reasons) < _REASONS_SHOWN:
             self.reasons.append(f"{where}: {refusal.reason}")
 

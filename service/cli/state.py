@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from driftchain.service.cli.moments import read_moment
 from driftchain.service.cli.replacement import Replacement
 from driftchain.service.config import Settings
 from driftchain.service.engine.engine import Engine
@@ -31,7 +32,6 @@ from driftchain.streams.kafka.history import History
 from driftchain.streams.kafka.records import visit
 from driftchain.streams.kafka.state_log import StateLog, Stored
 from driftchain.streams.records import Positions, Start, TopicPosition
-from driftchain.streams.spans import parse_duration
 from driftchain.streams.state.scratch import own_folder
 from driftchain.streams.state.shelf import Shelf, temporary_shelf
 from driftchain.streams.state.snapshots import Damaged
@@ -82,7 +82,7 @@ def import_state(settings: Settings, file: Path, start: Start | None = None, dry
 
 
 def rollback(settings: Settings, to: str, start: Start | None = None, dry_run: bool = False) -> None:
-    moment = _read_moment(to)
+    moment = read_moment("--to", to, time.time())
 
     def earlier_engine(cluster: Cluster, name: str) -> Engine:
         _require_model(cluster, name)
@@ -149,7 +149,9 @@ def _replace(
             print(f"Nothing was changed. {name} would be at {_summary(engine)}.")
             return
         undo = current and checkpoints.archive(current.engine, current.mark)
-        checkpoints.replace(engine := replacement.engine_on(shelf), stored.latest, positions or {})
+        checkpoints.replace(
+            engine := replacement.engine_on(shelf), stored.latest, positions or {}, current and current.tally
+        )
         checkpoints.archive(engine, checkpoints.mark)
     reading = f"from the {start} offsets" if start else "on from where it stopped"
     print(f"{name} is now at {_summary(engine)}, and reads {reading}.")
@@ -219,16 +221,6 @@ def _owner(cluster: Cluster, name: str) -> str | None:
 def _require_model(cluster: Cluster, name: str) -> None:
     if not cluster.topics([cluster.settings.topic(name, kind) for kind in ("state", "history")]):
         raise UserError(f"Kafka holds no model {name} under the prefix {cluster.settings.prefix}; see --model")
-
-
-def _read_moment(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        return max(0.0, time.time() - parse_duration(text.removesuffix("ago")))
-    with contextlib.suppress(ValueError):
-        # A time with no zone could be the operator's or the server's.
-        if (moment := datetime.fromisoformat(text.strip())).tzinfo:
-            return min(max(0.0, moment.timestamp()), time.time())
-    raise UserError(f"--to {text!r} is neither a length of time, as in 1h, nor a time with its zone, as in {_iso(0)}")
 
 
 def _iso(seconds: float) -> str:

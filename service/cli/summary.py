@@ -14,7 +14,7 @@ _FEATURES_SHOWN = 5
 
 class Scores:
     def __init__(self) -> None:
-        self._card, self._ranking = Scorecard(), Ranking(FINE_BINS)
+        self._card, self.ranking = Scorecard(), Ranking(FINE_BINS)
         self._baselines_right = {"majority": 0, "repeat_last": 0}
 
     def add(self, parts: Sequence[Scored]) -> None:
@@ -25,12 +25,12 @@ class Scores:
 
     def _count(self, scored: Scored, sign: int) -> None:
         answered = self._card.add(scored.probabilities, scored.labels, float(sign)).confidence > 0
-        self._ranking.add(scored, float(sign))
+        self.ranking.add(scored, float(sign))
         for name, answers in ("majority", scored.majority), ("repeat_last", scored.repeat_last):
             self._baselines_right[name] += sign * int(np.count_nonzero((answers == scored.labels) & answered))
 
     def headline(self) -> str:
-        if is_rare(figures := self._ranking.figures()):
+        if is_rare(figures := self.ranking.figures()):
             return f"average precision {_shown(figures['average_precision'], '.3f')}"
         return f"accuracy {_shown(self._card.accuracy, '.2%')}"
 
@@ -43,7 +43,7 @@ class Scores:
             "accuracy": card.accuracy,
             "log_loss": card.log_loss,
             "calibration_error": card.calibration_error,
-            **self._ranking.figures(),
+            **self.ranking.figures(),
             "baselines": {
                 name: {"accuracy": right / card.answered if card.answered else None} for name, right in baselines
             },

@@ -4,7 +4,7 @@ It has no clock, and no I/O but through the shelf that it is given. What it outp
 never on how that was cut into batches or on what the shelf holds.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict, cast
 
 import numpy as np
@@ -12,21 +12,23 @@ import numpy as np
 from driftchain.models.arrays import Floats, Ints, Mask, State
 from driftchain.models.online.turn import outputs_for
 from driftchain.service.engine import baselines, decisions, event_time, model
-from driftchain.service.engine.as_served import as_served
+from driftchain.service.engine.as_served import AsServed
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.explain.causes import name_of
 from driftchain.service.engine.explain.probes import Effects
 from driftchain.service.engine.feedback import hindsight
+from driftchain.service.engine.feedback.stale_answers import StaleAnswers
 from driftchain.service.engine.fingerprints import contents_of
 from driftchain.service.engine.migrations import STATE_FORMAT, migrated
 from driftchain.service.engine.model import ROUND
-from driftchain.service.engine.observations import ClosedStep, Scored
+from driftchain.service.engine.observations import Answered, ClosedStep, Scored
 from driftchain.service.engine.output import Output, joined
 from driftchain.service.engine.scheduler import EARLY_CUTS
 from driftchain.service.engine.waiting import join, store
 from driftchain.service.engine.waiting.agenda import PREDICT, SCORE, TEACH, Agenda
 from driftchain.service.engine.waiting.labelling import COUNTS as JOIN_COUNTS
 from driftchain.service.monitoring import monitor
+from driftchain.service.monitoring.alarms import Moment
 from driftchain.streams.batch import Batch
 from driftchain.streams.event import EVENT, Predictions, Reason
 from driftchain.streams.labels import class_key
@@ -62,6 +64,7 @@ class Saved(TypedDict):
     baselines: baselines.Saved
     decisions: decisions.Saved | None
     monitor: monitor.Saved
+    stale_before: int
 
 
 class Engine:
@@ -87,7 +90,8 @@ class Engine:
         self._load_waiting(saved["waiting"] if saved else None)
         self._baselines = baselines.Baselines(saved["baselines"] if saved else None)
         self._decisions = decisions.Decisions(config, self.classes, saved["decisions"] if saved else None)
-        self.monitor = monitor.Monitor(self.names, saved["monitor"] if saved else None, self.step)
+        self.monitor = monitor.Monitor(self.names, saved["monitor"] if saved else None, self.step, self.now.serial)
+        self._stale = StaleAnswers(saved["stale_before"] if saved else 0)
         if saved and not saved["decisions"]:
             self._decisions.start_over(saved["baselines"]["class_counts"])
 
@@ -105,6 +109,7 @@ class Engine:
             "baselines": self._baselines.state(),
             "decisions": self._decisions.state(),
             "monitor": self.monitor.state(),
+            "stale_before": self._stale.before,
         }
 
     @property
@@ -117,6 +122,10 @@ class Engine:
     @property
     def step(self) -> int:
         return self._model.step
+
+    @property
+    def now(self) -> Moment:
+        return Moment(self._clock.now, self.counts["events"])
 
     @property
     def entities(self) -> dict[str, int]:
@@ -180,7 +189,18 @@ class Engine:
                 self._review(is_needed=False)
             if self._model.records % ROUND == 0:
                 self._upkeep()
+                parts[-1].drift.extend(self.monitor.take_alarms())
         return self._with_faults(parts[0] if len(parts) == 1 else joined(parts))
+
+    def note_rejects(self, taken: int, rejects: Mapping[str, int]) -> list[dict[str, Any]]:
+        """Call after each batch of so many records, with those beside it that were rejected, by their code."""
+        if self.minds(rejects):
+            self.monitor.see_rejects(taken, rejects, self.now)
+        return self.monitor.take_alarms()
+
+    def minds(self, rejects: Mapping[str, int]) -> bool:
+        """Whether `note_rejects` would do anything."""
+        return bool(rejects) or self.monitor.inputs.counts_rejects
 
     @property
     def can_close_step(self) -> bool:
@@ -191,7 +211,7 @@ class Engine:
         output = joined([])
         self._review(is_needed=True)
         if self.can_close_step:
-            output.drift.extend(self._close_step(self._model.close_step_early(self._clock.now)))
+            output.drift.extend(self._close_step(self._model.close_step_early(self._clock.now), self.counts["events"]))
         return self._with_faults(output)
 
     def renew(self, part: Renewal) -> None:
@@ -201,7 +221,7 @@ class Engine:
             self.load(None)
             self._model.step, self._model.records, self.room = step, records, room
             self.counts.update(counts)
-        self.monitor = monitor.Monitor(self.names, first_step=step)
+        self.monitor = monitor.Monitor(self.names, first_step=step, first_event=self.now.serial)
 
     def take_waiting_from(self, other: "Engine") -> None:
         """Put the other's waiting events in place of this one's, and take over its shelf. The other is spent."""
@@ -210,7 +230,7 @@ class Engine:
             self.classes += [each for each in other.classes if class_key(each) not in map(class_key, self.classes)]
         moves = self._model.moves_from(meanings)
         self._load_waiting(waiting, moves["classes"])
-        self._served.move(moves)
+        self._served.move(moves | {"more_events": self.counts["events"] - other.counts["events"]})
         self._hindsight.leave_out_the_past()
 
     def _load_waiting(self, saved: SavedWaiting | None, saved_classes: Ints | None = None) -> None:
@@ -261,48 +281,54 @@ class Engine:
         self._baselines.run(items, served.streams[items], agenda.labels[own], served.baselines, served.shares)
 
         # 3. Serve and learn, with the monitor looking on.
-        scored, drift, reasons = self._serve_and_learn(agenda, cells, clocks)
+        first = self.counts["events"]
+        served.serials[rows], served.answered_at[rows] = first + np.arange(len(rows)), clocks[predictions]
+        view = AsServed(agenda, first, cells, clocks, self._join.arrival, served, self._model, self._decisions)
+        seen, scored, drift, reasons = self._serve_and_learn(agenda, clocks, view)
 
         self.counts["events"] += len(answered)
         self.counts["times_ignored"] = self._clock.ignored
         probabilities = served.probabilities.take(rows, 0)[:, : len(self.classes)]
         decided = served.flagged[rows] if self._decisions.flags else None, reasons if self.config.reasons else None
         answers = Predictions(answered, probabilities, served.steps[rows], list(self.classes), *decided)
-        return Output(answers, scored, drift, agenda.refusals)
+        return Output(answers, seen, scored, drift, agenda.refusals)
 
     def _serve_and_learn(
-        self, agenda: Agenda, cells: Floats, clocks: Floats
-    ) -> tuple[list[Scored], list[dict[str, Any]], list[list[Reason]]]:
-        """`cells` are those of the agenda's predictions."""
-        served, mix, is_prediction = self._served, self._join.pacing.mix, agenda.labels == PREDICT
-        predictions_before = np.concatenate(([0], is_prediction.cumsum()))
-        scored, drift, reasons = [], [], list[list[Reason]]()
+        self, agenda: Agenda, clocks: Floats, view: AsServed
+    ) -> tuple[list[Answered], list[Scored], list[dict[str, Any]], list[list[Reason]]]:
+        served, monitor, mix, items = self._served, self.monitor, self._join.pacing.mix, slice(0, 0)
+        answered, scored, drift, reasons = [], [], [], list[list[Reason]]()
+        self._stale.hide(served, agenda.rows)
         for part in self._model.run(served, agenda.rows, agenda.labels, clocks, agenda.uses):
             if isinstance(part, ClosedStep):
-                drift += self._close_step(part)
+                drift += self._close_step(part, view.events_before(items.stop))
+                self._stale.hide(served, agenda.rows)
                 continue
             items, effects = part
-            self.monitor.see_events(cells[predictions_before[items.start] : predictions_before[items.stop]])
-            if self._decisions.flags or effects or mix:
-                predictions = items.start + is_prediction[items].nonzero()[0]
-                answered, is_new = agenda.rows[predictions], ~agenda.is_repeat[agenda.positions[predictions]]
-                if mix:
-                    served.probabilities[answered] = mix.applied(served.probabilities[answered])
-                flagged, given = self._decide(served.probabilities[answered], effects, clocks[predictions], is_new)
-                served.flagged[answered], reasons = flagged is not None and flagged, reasons + (given or [])
-                self.counts["events_flagged"] += int(np.count_nonzero(served.flagged[answered]))
-            if len(own := items.start + (agenda.uses[items] & SCORE).nonzero()[0]):
+            if len(own := items.start + (agenda.labels[items] == PREDICT).nonzero()[0]):
                 rows = agenda.rows[own]
-                labelled = rows, agenda.labels[own], agenda.replaced[own], clocks[own]
-                scored.append(as_served(*labelled, served, self._model, self._decisions))
-                drift += self.monitor.see_labels(scored[-1])
-                self.counts["labels_late"] += int(np.count_nonzero(served.steps[rows] < self.step))
-            if len(taught := agenda.labels[items][agenda.uses[items] & TEACH > 0]):
-                self._decisions.see_lessons(taught)
+                if mix:
+                    served.probabilities[rows] = mix.applied(served.probabilities[rows])
+                if self._decisions.flags or effects:
+                    is_new = ~agenda.is_repeat[agenda.positions[own]]
+                    flagged, given = self._decide(served.probabilities[rows], effects, clocks[own], is_new)
+                    served.flagged[rows], reasons = flagged is not None and flagged, reasons + (given or [])
+                    self.counts["events_flagged"] += int(np.count_nonzero(served.flagged[rows]))
+                answered.append(view.answered(own))
+                served.ranks[rows], served.lifts[rows] = monitor.see_events(answered[-1])
+            if len(own := items.start + (agenda.uses[items] & SCORE).nonzero()[0]):
+                scored.append(view.scored(own))
+                monitor.see_labels(scored[-1])
+                self.counts["labels_late"] += int(np.count_nonzero(served.steps[agenda.rows[own]] < self.step))
+            if len(own := items.start + (agenda.uses[items] & TEACH).nonzero()[0]):
+                if taught := view.taught(own):
+                    monitor.see_lessons(taught)
+                self._decisions.see_lessons(agenda.labels[own])
                 # The first class to come may be the rare one, and a step can be too long to wait for that to show.
                 if self._model.ensemble.labels in EARLY_CUTS:
                     self._decisions.review()
-        return scored, drift, reasons
+            drift += monitor.take_alarms()
+        return answered, scored, drift, reasons
 
     def _decide(
         self, probabilities: Floats, effects: Effects | None, clocks: Floats, is_new: Mask
@@ -310,8 +336,9 @@ class Engine:
         causes = self._model.explainer.causes.names
         return self._decisions.decide(probabilities, self._model.modelled, effects, causes, clocks, is_new)
 
-    def _close_step(self, step: ClosedStep) -> list[dict[str, Any]]:
-        messages = self.monitor.close_step(step, self.label_delays)
+    def _close_step(self, step: ClosedStep, events: int) -> list[dict[str, Any]]:
+        messages = self.monitor.close_step(step, events, self.label_delays)
+        self._stale.close_step(self.monitor.surprise, self._model.ensemble)
         self._decisions.review()
         return messages
 
@@ -334,9 +361,9 @@ class Engine:
                 part.keep_classes(kept_classes)
         if len(streams):
             self._baselines.retire_streams(streams)
-            self.monitor.retire_streams(streams)
+            self.monitor.retire_streams(streams, self.now)
         if len(columns):
-            self.monitor.retire_columns(columns)
+            self.monitor.retire_columns(columns, self.now)
         self._store.tidy()
 
     def _with_faults(self, output: Output) -> Output:

@@ -37,6 +37,7 @@ def moves_between(old: Meanings, new: Meanings, outputs: int, step: int) -> Move
         classes=_sources(old.classes, new.classes),
         outputs=outputs,
         step=step,
+        more_events=0,
     )
 
 

@@ -19,6 +19,7 @@ from driftchain.service.engine.waiting import entry, ledger, pages
 from driftchain.service.engine.waiting.changes import Changes
 from driftchain.service.engine.waiting.join import NO_LIMIT
 from driftchain.service.engine.waiting.served import ServedRows
+from driftchain.service.monitoring.migrations import monitor_from_1
 from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
@@ -121,8 +122,9 @@ def _from_1(state: State, config: EngineConfig) -> State:
             "room": None,
         },
         "decisions": None,
+        "stale_before": 0,
         "baselines": state["baselines"],
-        "monitor": _monitor_from_1(state["monitor"]),
+        "monitor": monitor_from_1(state["monitor"], state["counts"]["events"]),
     }
 
 
@@ -137,6 +139,9 @@ def _served_from_1(saved: State, outputs: int, class_counts: Ints, now: float) -
     served.shares = np.tile(grown(shares, served.probabilities.shape[1]).astype(np.float32), (rows, 1))
     served.times, served.traits = np.full(rows, now), np.zeros((rows, 0), np.float32)
     served.compared, served.flagged = np.full(rows, np.nan, np.float32), np.zeros(rows, bool)
+    # All were answered before any alarm that is still to come.
+    served.serials, served.answered_at = np.zeros(rows, np.int64), served.times
+    served.ranks = served.lifts = np.full(rows, np.nan, np.float32)
     return served
 
 
@@ -192,6 +197,7 @@ def _ensemble_from_1(learner: State) -> State:
             "bias": np.full(outputs, float(outputs == 1), np.float32),
             "standings": full_standings(classes),
             "leans": False,
+            "marked": [],
         },
         "spoiled": [],
         "rota": None,
@@ -263,6 +269,7 @@ def _join_from_1(state: State, entries: entry.Records, labels: int, config: Engi
         "room": NO_LIMIT,
         "pulled_in_at": 0,
         "now": 0.0 if math.isnan(now) else now,
+        "heard": [0, 0],
         "pacing": pacing.state(0),
         "floods": floods.state(),
         "reviews": Reviews().state(),
@@ -271,25 +278,6 @@ def _join_from_1(state: State, entries: entry.Records, labels: int, config: Engi
 
 def _unpacked(part: Any) -> Any:
     return msgspec.msgpack.decode(part) if isinstance(part, bytes) else part
-
-
-def _monitor_from_1(monitor: State) -> State:
-    added: State = {"unanswered": 0, "ranked": None, "compare": None, "importance": [], "label_delays": {}}
-    step = monitor["latest_step"] and {**monitor["latest_step"], **added}
-    return {**monitor, "quality": _quality_from_1(monitor["quality"]), "latest_step": step}
-
-
-def _quality_from_1(quality: State) -> State:
-    labels, right = quality["hits"].sum(axis=0)[:2].tolist()
-    served_loss, majority_loss = quality["losses"].tolist()
-    card = {"labels": labels, "answered": labels, "right": right, "loss": served_loss, "gaps": quality["gaps"]}
-    return {
-        "card": card,
-        "hits": quality["hits"][:, [0, 1, 2, 3, 0]].copy(),
-        "ranked": None,
-        "ranked_before": None,
-        "majority_loss": majority_loss,
-    }
 
 
 _STEPS: dict[int, Callable[[State, EngineConfig], State]] = {1: _from_1}

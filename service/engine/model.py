@@ -347,9 +347,8 @@ class Model:
             self.explainer.weigh_causes(step)
         self.step += 1
         time = None if math.isnan(now) else now
-        return ClosedStep(
-            self.step - 1, time, streams, labels, cells, *retraining, seconds, self.explainer.importance.ranking
-        )
+        weights = self.explainer.importance.ranking, self.explainer.reliance
+        return ClosedStep(self.step - 1, time, streams, labels, cells, *retraining, seconds, *weights)
 
     def _history(self) -> Samples:
         return self._buffer.history(len(self.columns.names), len(self.memory.subjects))

@@ -1,12 +1,20 @@
-"""What the engine shows its monitor. Streams and columns are numbered slots; classes are numbered by arrival."""
+"""What the engine shows its monitor. Streams and columns are numbered slots; classes are numbered by arrival.
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+An event's *serial* counts the events that were answered before it. An *item* is a place among the predictions and
+labels of one batch, by which the monitor puts what its tests find in order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from driftchain.streams.event import Label
+
+# How labels reach the scores: alike for all classes, sooner for some, or as placeholders that are often corrected.
+Arrival = Literal["even", "by class", "provisional"]
 
 
 @dataclass(frozen=True)
@@ -26,11 +34,56 @@ class Positive(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Answered:
+    """Events in the order they were answered."""
+
+    items: NDArray[np.int64]
+    first: int  # the first one's serial
+    times: NDArray[np.float64]  # event time; NaN if no event has had a time
+    streams: NDArray[np.int64]  # -1 for a stream past the limit
+    cells: NDArray[np.float64]  # rows by columns, raw, NaN where missing
+    probabilities: NDArray[np.float64]  # rows by classes; all 0 for no answer
+    flagged: NDArray[np.bool_] | None  # None unless the model gives flags
+    positive: Positive | None
+    labels_before: NDArray[
+        np.int64
+    ]  # since the event before: the labels that found their event, and those that did not
+
+    def part(self, start: int, stop: int) -> "Answered":
+        own: dict[str, Any] = {
+            name: each[start:stop] for name, each in vars(self).items() if isinstance(each, np.ndarray)
+        }
+        return self if start == 0 and stop >= len(self.items) else replace(self, first=self.first + start, **own)
+
+
+class Dates(NamedTuple):
+    """For each of some labels: when it came, and when its event was answered."""
+
+    items: NDArray[np.int64]
+    times: NDArray[np.float64]
+    events: NDArray[np.int64]  # that had been answered by then
+    answered_at: NDArray[np.float64]
+    serials: NDArray[np.int64]
+
+
+class Taught(NamedTuple):
+    """Lessons, guesses included. Unlike labels as they come, those of every class are equally old."""
+
+    dates: Dates
+    is_positive: NDArray[np.bool_]
+    expected: NDArray[np.float64]  # the served probability of the positive class; 0 for an event's second lesson
+    ranks: NDArray[np.float32]  # the share of the events around it that had a lower one; NaN for no answer
+    lifts: NDArray[np.float32]  # how many times their mean it was
+    positive: Positive
+    is_even: bool  # labels come alike for all classes
+
+
+@dataclass(frozen=True)
 class Scored:
     """Labels in the order they were learned, each beside what was served for its event."""
 
     streams: NDArray[np.int64]  # -1 for a stream past the limit
-    times: NDArray[np.float64]  # event time when the label was learned; NaN if no event has had a time
+    dates: Dates
     labels: NDArray[np.int64]
     replaced: NDArray[np.int64]  # for a correction, the class that its event was scored as before; otherwise -1
     probabilities: NDArray[np.float64]  # rows by classes; 0 for a class unknown at the time
@@ -41,10 +94,12 @@ class Scored:
     compared: NDArray[np.float32]  # another model's probability of the positive class, or NaN
     flagged: NDArray[np.bool_] | None  # None unless the model gives flags
     positive: Positive | None  # the class that those two are about
+    stream_names: Sequence[str | None]  # by slot
+    arrival: Arrival = "even"
 
     def only(self, kept: NDArray[np.bool_]) -> "Scored":
         own: dict[str, Any] = {name: each[kept] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
-        return replace(self, **own)
+        return replace(self, dates=Dates._make(each[kept] for each in self.dates), **own)
 
     def taken_back(self) -> "Scored":
         """The labels that these replace."""
@@ -68,3 +123,4 @@ class ClosedStep:
     twin_admissions: int
     solve_seconds: float | None  # None unless the engine was given a timer
     importance: list[dict[str, Any]]
+    reliance: dict[str, float] = field(default_factory=dict)  # by field: its share of the answers' variation

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from driftchain.models.arrays import Ints
-from driftchain.service.engine.observations import Scored
+from driftchain.service.engine.observations import Answered, Scored
 from driftchain.streams.event import Label, Predictions, Refusal
 
 
 @dataclass(frozen=True)
 class Output:
     predictions: Predictions
+    answered: list[Answered]  # the same events, as the monitor saw them
     scored: list[Scored]  # the labels learned, beside what was served for their events
     drift: list[dict[str, Any]]
     refusals: list[tuple[int, Refusal]]
@@ -49,6 +50,7 @@ def joined(parts: Sequence[Output]) -> Output:
     )
     return Output(
         predictions,
+        [seen for part in parts for seen in part.answered],
         [learned for part in parts for learned in part.scored],
         [message for part in parts for message in part.drift],
         [refusal for part in parts for refusal in part.refusals],

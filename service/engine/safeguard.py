@@ -46,9 +46,7 @@ class Safeguard:
             raise
         except Exception:
             fault = f"the engine failed, and its batch is taken one record at a time\n{traceback.format_exc()}"
-        watcher = self._engine.monitor.on_labels
         processed = self._sift(batch, seal(self._rewind()))
-        self._engine.monitor.on_labels = watcher
         processed.output.faults.append(fault)
         return processed
 

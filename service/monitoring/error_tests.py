@@ -5,14 +5,13 @@ answers that would have been right now go wrong. Its likelihood ratio is
 
     1 − s  for a right answer,        1 + s (1 − e) / e  for a wrong one,
 
-and Page's CUSUM, sum ← max(0, sum + log ratio), runs for three values of s. With honest probabilities a sum starts a
-climb to h at most once in exp(h) labels. A label feeds one stream's tests only, so that bound holds for the whole
-model, however many streams share the labels. Fewer errors than promised only lower the sums.
+and a sum of `climbs.py` runs for three values of s. A label feeds one stream's tests only, so false alarms are as rare
+however many streams share the labels. Fewer errors than promised only lower the sums.
 
-A fourth test, for the model alone, asks the same of the slow chain. It counts only if the served answers suffered too.
+A fourth test, for the model alone, asks the same of the slow chain. It counts only if the served answers suffered too,
+and not where a class is rare, since the chain's errors then follow that class's rate.
 
-Real errors come in bunches, which makes high peaks commoner than exp(−h). The mean height of past peaks measures by
-how much, and the threshold stretches to match.
+Where one class's labels come sooner, those at hand are no fair sample. Then e is the usual error of each one's class.
 """
 
 import math
@@ -21,9 +20,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Floats, Ints, Mask, Real
+from driftchain.models.arrays import Floats, Ints, Mask, Real, Singles
 from driftchain.models.compiled import compiled, jitable, whole
 from driftchain.service.monitoring.chain_witness import testify
+from driftchain.service.monitoring.climbs import CALM, note_peak, stretched
+from driftchain.service.monitoring.past_hours import note_loss
+from driftchain.service.monitoring.ranking import RARE_SHARE
+from driftchain.service.monitoring.scoring import best_of, log_loss
 
 MODEL = 0  # the model's row in the table; a stream's row is its slot plus one
 SPOILED_SHARES = (0.12, 0.4, 0.8, 0.2)
@@ -37,10 +40,8 @@ RECENT_LABELS = 1024
 _MEMORY = (2000, 300)
 _LEAST_ERROR_CHANCE = 0.02  # so that no handful of wrong labels is enough
 _ERROR_SPREAD = 0.4  # the standard deviation of one answer's error, about
-_CALM = 3.0  # a peak counts from here
-_SUFFERED = 0.25  # of the way from there to the threshold
-_PEAK_MEMORY = 100
-_PRIOR_PEAKS = 8
+_SUFFERED = 0.25  # of the way from the calm level to the threshold
+_CLASS_MEMORY, _FEWEST_OF_CLASS = 500, 30
 
 
 def _record(fields: list[Any]) -> np.dtype[Any]:
@@ -55,14 +56,24 @@ _SCALARS = (
     *("calm_loss", "calm_error", "calm_excess"),  # the same, as they stood before any sum began to climb
     *("window_labels", "window_loss", "window_errors"),  # towards recovery
 )
-ROW = _record([(name, "f8") for name in _SCALARS] + [(name, "f8", len(SPOILED_SHARES)) for name in _PER_SHARE])
+_OF_EPISODES = (
+    "heeds_from",  # a serial: earlier answers belong to an episode that was already raised
+    "episode_labels",
+    *("window_usual", "window_baseline"),  # the losses that the window's labels used to have, and the baseline's
+    *("window_serials", "window_times"),  # sums
+)
+ROW = _record(
+    [(name, "f8") for name in _SCALARS]
+    + [(name, "f8", len(SPOILED_SHARES)) for name in (*_PER_SHARE, "onset_serial")]
+    + [(name, "f8") for name in _OF_EPISODES]
+)
 TOTALS = _record(
     [(name, "f8") for name in ("labels", "streams", "alarms", "suffered", "block_labels", "block_loss", "block_errors")]
     + [(name, "f8", (2, len(SPOILED_SHARES))) for name in ("peaks", "peak_height")]
+    + [(name, "f8") for name in ("block_baseline", "seen", "grown_at")]
 )
-# Where a block's labels, loss and errors stand among the totals.
-BLOCK = slice(first := list(TOTALS.names or ()).index("block_labels"), first + 3)
-RECENT = _record([("row", "f8"), ("log_ratio", "f8", len(SPOILED_SHARES))])
+RECENT = _record([("row", "f8"), ("log_ratio", "f8", len(SPOILED_SHARES)), ("serial", "f8"), ("time", "f8")])
+CLASS = _record([(name, "f8") for name in ("labels", "error", "loss")])
 Records = NDArray[Any]
 
 
@@ -70,16 +81,22 @@ Records = NDArray[Any]
 def advance(
     start: int,
     streams: Ints,
-    times: Floats,
+    answered_at: Floats,
+    serials: Ints,
+    events: Ints,
     wrong: Mask,
     confidence: Floats,
     loss: Floats,
     labels: Ints,
     margins: Floats,
+    shares: Singles,
+    is_even: bool,
     chain_record: Floats,
     table: Records,
     all_totals: Records,
     recent: Records,
+    classes: Records,
+    hours: Floats,
 ) -> tuple[int, bool]:
     """Take labels from `start`, up to one that fills a block or after which a test needs a look.
 
@@ -87,21 +104,29 @@ def advance(
     """
     totals, model = all_totals[0], table[MODEL]
     for at in range(start, len(streams)):
+        # With late labels, the answers of a model that knew next to nothing go on being scored for long.
+        totals.seen += 1
+        if totals.seen <= MIN_LABELS[0]:
+            totals.grown_at = events[at]
         if confidence[at] == 0:
             continue
-        row = streams[at] + 1
-        stream = table[row]
-        promised = 1 - confidence[at]
+        row, serial, own_class = streams[at] + 1, serials[at], classes[labels[at]]
+        stream, baseline = table[row], log_loss(np.float64(shares[at, labels[at]]))
+        promised = 1 - confidence[at] if is_even else _class_error(own_class)
         usual_excess = max(_habit(model, _MEMORY[0]), _habit(stream, _MEMORY[1]) if row != MODEL else 0.0)
         # During an episode the chain's record must catch up, or its staleness would look like a second change.
         chain_wrong, chain_chance = testify(margins, at, labels[at], chain_record, totals.alarms > 0)
         entry = recent[whole(totals.labels) % RECENT_LABELS]
-        entry.row = row
+        entry.row, entry.serial, entry.time = row, serial, answered_at[at]
+        is_news = serial >= max(model.heeds_from, stream.heeds_from)
+        heeds_chain = is_even and best_of(shares, at)[1] < 1 - RARE_SHARE
         for test in range(CHAIN + 1):
             share = SPOILED_SHARES[test]
             erred, chance = (chain_wrong, chain_chance) if test == CHAIN else (wrong[at], promised + usual_excess)
             chance = min(max(chance, _LEAST_ERROR_CHANCE), 1.0)
             entry.log_ratio[test] = math.log(1 + share * (1 - chance) / chance) if erred else _LOG_RATIOS_IF_RIGHT[test]
+            entry.log_ratio[test] *= is_news and (heeds_chain or test != CHAIN)
+        note_loss(hours, answered_at[at], loss[at])
         totals.streams += row != MODEL and stream.labels == 0
         # An alarmed stream is already accounted for, and must not raise the model's alarm as well.
         counts_for_model = row == MODEL or not stream.alarmed
@@ -112,29 +137,43 @@ def advance(
             track = stream if scope else model
             track.labels += 1
             track.last_label = totals.labels
-            if track.alarmed:
+            track.episode_labels += track.alarmed
+            if track.alarmed and serial >= track.heeds_from:
                 track.window_labels += 1
                 track.window_loss += loss[at]
                 track.window_errors += wrong[at]
+                track.window_usual += track.calm_loss if is_even else own_class.loss
+                track.window_baseline += baseline
+                track.window_serials += serial
+                track.window_times += answered_at[at]
                 decide |= track.window_labels >= RECOVERY_WINDOW[scope]
-            elif not model.alarmed:
-                if track.labels > MIN_LABELS[scope]:
-                    decide |= _accumulate(track, scope, totals, entry.log_ratio, wrong[at], times[at])
+            elif is_news and not model.alarmed:
+                if track.labels > MIN_LABELS[scope] and serial >= totals.grown_at:
+                    decide |= _accumulate(track, scope, totals, entry, wrong[at])
                 _remember(track, scope, loss[at], wrong[at], promised)
         totals.labels += 1
-        if counts_for_model and not model.alarmed and model.labels > MIN_LABELS[0]:
-            totals.block_labels += 1
-            totals.block_loss += loss[at]
-            totals.block_errors += wrong[at]
+        if is_news and counts_for_model and not model.alarmed:
+            own_class.labels += 1
+            own_class.error += (wrong[at] - own_class.error) / min(own_class.labels, _CLASS_MEMORY)
+            own_class.loss += (loss[at] - own_class.loss) / min(own_class.labels, _CLASS_MEMORY)
+            if is_even and model.labels > MIN_LABELS[0] and serial >= totals.grown_at:
+                totals.block_labels += 1
+                totals.block_loss += loss[at]
+                totals.block_errors += wrong[at]
+                totals.block_baseline += baseline
         if decide or totals.block_labels >= BLOCK_LABELS:
             return at, decide
     return len(streams), False
 
 
 @jitable
+def _class_error(own: Any) -> Real:
+    return min(own.error + 1 / (1 + own.labels), 1.0) if own.labels >= _FEWEST_OF_CLASS else 1.0
+
+
+@jitable
 def threshold(totals: Any, scope: int, test: int) -> Real:
-    """Above the calm level, peaks of an honest sum have a mean height of 1."""
-    return _CALM + (THRESHOLD[scope] - _CALM) * max(1.0, totals.peak_height[scope, test])
+    return stretched(THRESHOLD[scope], totals.peak_height[scope, test])
 
 
 @jitable
@@ -142,7 +181,7 @@ def progress(track: Any, scope: int, totals: Any, test: int) -> Real:
     """0 at the calm level, and over 1 where the test calls for an alarm."""
     if test == CHAIN and totals.suffered < _SUFFERED:
         return 0.0
-    return (track.cusum[test] - _CALM) / (threshold(totals, scope, test) - _CALM)
+    return (track.cusum[test] - CALM) / (threshold(totals, scope, test) - CALM)
 
 
 @jitable
@@ -156,19 +195,20 @@ def _habit(track: Any, memory: int) -> Real:
 
 
 @jitable
-def _accumulate(track: Any, scope: int, totals: Any, log_ratios: Floats, wrong: bool, time: float) -> bool:
+def _accumulate(track: Any, scope: int, totals: Any, entry: Any, wrong: bool) -> bool:
     crossed = False
     for test in range(CHAIN if scope else CHAIN + 1):
         if track.cusum[test] == 0:
-            track.onset[test], track.onset_time[test] = totals.labels, time
+            track.onset[test], track.onset_time[test] = totals.labels, entry.time
+            track.onset_serial[test] = entry.serial
             track.run_labels[test] = track.run_errors[test] = 0
-        track.cusum[test] = max(0.0, track.cusum[test] + log_ratios[test])
+        track.cusum[test] = max(0.0, track.cusum[test] + entry.log_ratio[test])
         track.peak[test] = max(track.peak[test], track.cusum[test])
         track.run_labels[test] += 1
         track.run_errors[test] += wrong
         if track.cusum[test] == 0 or (test == CHAIN and track.run_labels[test] > RECENT_LABELS):
             end_climb(track, scope, totals, test)
-        elif track.cusum[test] > _CALM:
+        elif track.cusum[test] > CALM:
             if scope == 0 and test != CHAIN:
                 totals.suffered = max(totals.suffered, progress(track, scope, totals, test))
             crossed |= progress(track, scope, totals, test) > 1
@@ -177,13 +217,7 @@ def _accumulate(track: Any, scope: int, totals: Any, log_ratios: Floats, wrong: 
 
 @jitable
 def end_climb(track: Any, scope: int, totals: Any, test: int) -> None:
-    if track.peak[test] > _CALM:
-        totals.peaks[scope, test] += 1
-        usual = max(1.0, totals.peak_height[scope, test])
-        # Capped, so that one real change does not deafen the test to the next.
-        height = min(track.peak[test] - _CALM, 6 * usual)
-        weight = 1 / min(totals.peaks[scope, test] + _PRIOR_PEAKS, _PEAK_MEMORY)
-        totals.peak_height[scope, test] += weight * (height - totals.peak_height[scope, test])
+    note_peak(track.peak[test], totals.peaks[scope], totals.peak_height[scope], test)
     track.cusum[test] = track.peak[test] = 0
     if scope == 0 and test == CHAIN:
         totals.suffered = 0
@@ -196,6 +230,6 @@ def _remember(track: Any, scope: int, loss: float, wrong: bool, promised: float)
     track.error += weight * (wrong - track.error)
     track.excess += weight * (wrong - promised - track.excess)
     for test in range(CHAIN):
-        if track.cusum[test] >= _CALM:
+        if track.cusum[test] >= CALM:
             return
     track.calm_loss, track.calm_error, track.calm_excess = track.loss, track.error, track.excess

@@ -6,6 +6,8 @@ from msgspec import Meta
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Time = Annotated[str, Meta(description="Event time, in ISO 8601 and UTC.")] | None
+Events = Annotated[int, Meta(description="A count of the events that had been answered.")]
+FieldTest = Literal["missing", "type", "stuck", "unit", "unknown"]
 
 
 class Scores(TypedDict):
@@ -95,12 +97,57 @@ class Delays(TypedDict):
     p99: float
 
 
+Covers = TypedDict(
+    "Covers",
+    {
+        "from": Time,
+        "to": Time,
+        "middle_event": Annotated[int, Meta(description="Their mean place among all events.")],
+        "age_seconds": Annotated[float | None, Meta(description="Their mean age when the step closed.")],
+        "complete": Annotated[Share, Meta(description="The share of the events around them that have a label.")],
+    },
+)
+
+
+class Estimate(TypedDict):
+    """With a range that is meant to hold the true figure 19 times in 20."""
+
+    value: Share
+    low: Share
+    high: Share
+
+
+class Quantiles(TypedDict):
+    """Of the positive class's probability or, where there is none, of the predicted class's."""
+
+    p10: Share
+    median: Share
+    p90: Share
+    p99: Share
+
+
+Expected = TypedDict(
+    "Expected",
+    {
+        "from": Time,
+        "to": Time,
+        "answers": int,
+        "scores": Quantiles,
+        "positive": str | None,
+        "predicted_rate": Share | None,
+        "accuracy": Estimate,
+        "auc": Estimate | None,
+    },
+)
+
+
 class StepMessage(TypedDict):
     """Sent when a step closes."""
 
     kind: Literal["step"]
     step: int
     time: Time
+    events: Events
     labels: int
     unanswered: Annotated[int, Meta(description="Labels of events whose prediction was null.")]
     quality: Quality
@@ -108,6 +155,8 @@ class StepMessage(TypedDict):
     compare: Comparison | None
     baselines: Baselines
     class_balance: dict[str, Share]
+    covers: Annotated[Covers | None, Meta(description="The events that the step's labels are for.")]
+    expected: Annotated[Expected | None, Meta(description="Of the newest answers, by their probabilities alone.")]
     label_delays: Annotated[dict[str, Delays], Meta(description="By class.")]
     chain_movement: Annotated[Share, Meta(description="The share of the step's decisions that retraining changed.")]
     stream_divergence: list[StreamDivergence]
@@ -119,38 +168,80 @@ class StepMessage(TypedDict):
     solve_seconds: float | None
 
 
-class AlarmEvidence(TypedDict):
-    """The labels since the change seems to have begun, beside how things stood before it."""
+class FieldFault(TypedDict):
+    """`weight` is the field's share of the variation in the answers' log odds."""
 
-    test: Literal["cusum", "chain_cusum", "adwin"]
+    field: str
+    fault: FieldTest
+    weight: Share
+    times_usual: NotRequired[float]
+
+
+class _OfPositives(TypedDict, total=False):
+    positive: str
+    positives: int
+    predicted_positives: float
+    auc: Share | None
+    auc_before: Share
+
+
+class AlarmEvidence(_OfPositives):
+    """From the event at which the change seems to have begun, beside how things stood before it."""
+
+    test: Literal[
+        "cusum",
+        "chain_cusum",
+        "adwin",
+        "baseline",
+        "ranking",
+        "rate",
+        FieldTest,
+        "silent",
+        "rejects",
+        "no_labels",
+        "stray_labels",
+    ]
     since: Time
+    since_event: Events
     labels: int
-    accuracy: Share
-    accuracy_before: Share
+    accuracy: Share | None
+    accuracy_before: Share | None
     log_loss: NotRequired[float]
-    log_loss_before: float
+    log_loss_before: float | None
     log_likelihood_ratio: NotRequired[float]
     threshold: NotRequired[float]
+    events: NotRequired[int]
+    weight: NotRequired[Share]
+    field: NotRequired[str]
+    fields: NotRequired[list[FieldFault]]
+    streams: NotRequired[list[str]]
+    reason: NotRequired[str]
 
 
-class RecoveryEvidence(TypedDict):
-    """The labels since the alarm, and the log loss on the last of them."""
+class RecoveryEvidence(_OfPositives):
+    """The labels or events since the alarm, the event from which things were sound, and the figures from there."""
 
+    until: Time
+    until_event: Events
     labels: int
+    events: NotRequired[int]
     log_loss: NotRequired[float]
-    log_loss_before: float
+    log_loss_before: float | None
 
 
 class _Episode(TypedDict):
     scope: Literal["model", "stream"]
     stream: str | None
     episode: Annotated[int, Meta(description="The same in an alarm and in its recovery.")]
+    about: Literal["answers", "input"]
     step: int
     time: Time
+    events: Events
+    summary: str
 
 
 class AlarmMessage(_Episode):
-    """Sent once when the served answers get worse."""
+    """Sent once when the served answers get worse, or the input breaks."""
 
     kind: Literal["alarm"]
     evidence: AlarmEvidence

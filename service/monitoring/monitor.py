@@ -1,26 +1,38 @@
 """Turns what the engine observes into drift messages. It has no clock and does no I/O."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import TypedDict
 
-from msgspec import to_builtins
-
-from driftchain.models.arrays import Floats, Ints, Mask
-from driftchain.service.engine.observations import ClosedStep, Names, Scored
-from driftchain.service.monitoring import divergence, effect_change, episodes, feature_shift, quality
-from driftchain.service.monitoring.divergence import Divergence
-from driftchain.service.monitoring.effect_change import EffectChange
-from driftchain.service.monitoring.episodes import Episodes, Message
-from driftchain.service.monitoring.feature_shift import FeatureShift
-from driftchain.service.monitoring.quality import StepQuality
+from driftchain.models.arrays import Ints, Mask, Singles
+from driftchain.service.engine.observations import Answered, ClosedStep, Names, Scored, Taught
+from driftchain.service.monitoring import (
+    alarms,
+    coverage,
+    divergence,
+    effect_change,
+    error_watch,
+    expected,
+    feature_shift,
+    quality,
+    ranks,
+    rare_watch,
+)
+from driftchain.service.monitoring.alarms import Finding, Message, Moment
+from driftchain.service.monitoring.dates import iso
+from driftchain.service.monitoring.inputs import health
 from driftchain.service.monitoring.scoring import Outcomes
-from driftchain.streams.decode.times import write_time
 
 
 class Saved(TypedDict):
     quality: quality.Saved
-    episodes: episodes.Saved
+    coverage: coverage.Saved | None
+    expected: expected.Saved | None
+    alarms: alarms.Saved
+    errors: error_watch.Saved
+    ranks: ranks.Saved | None
+    rare: rare_watch.Saved | None
+    inputs: health.Saved | None
     shift: feature_shift.Saved
     effects: effect_change.Saved
     divergence: divergence.Saved
@@ -28,18 +40,23 @@ class Saved(TypedDict):
 
 
 class Monitor:
-    """How `see_events` and `see_labels` interleave depends on batching, so only `close_step` uses the data of both."""
+    """How events and labels are cut into calls depends on batching, so only `close_step` uses the data of both."""
 
-    def __init__(self, names: Names, saved: Saved | None = None, first_step: int = 0) -> None:
-        self._names, self._first_step = names, first_step
-        self._quality = StepQuality(names.classes, saved["quality"] if saved else None)
-        self._episodes = Episodes(names, saved["episodes"] if saved else None)
-        self._shift = FeatureShift(names, saved["shift"] if saved else None)
-        self._effects = EffectChange(names, saved["effects"] if saved else None)
-        self._divergence = Divergence(names, saved["divergence"] if saved else None)
+    def __init__(self, names: Names, saved: Saved | None = None, first_step: int = 0, first_event: int = 0) -> None:
+        self._first_step = first_step
+        self._quality = quality.StepQuality(names.classes, saved["quality"] if saved else None)
+        self._coverage = coverage.Coverage(first_event, saved["coverage"] if saved else None)
+        self._expected = expected.Expectations(saved["expected"] if saved else None)
+        self._alarms = alarms.Alarms(saved["alarms"] if saved else None)
+        self._errors = error_watch.ErrorWatch(names, saved["errors"] if saved else None)
+        self._ranks = ranks.Ranks(saved["ranks"] if saved else None)
+        self._rare = rare_watch.RareWatch(saved["rare"] if saved else None)
+        self.inputs = health.InputHealth(names, saved["inputs"] if saved else None)
+        self._shift = feature_shift.FeatureShift(names, saved["shift"] if saved else None)
+        self._effects = effect_change.EffectChange(names, saved["effects"] if saved else None)
+        self._divergence = divergence.Divergence(names, saved["divergence"] if saved else None)
         self.latest_step: Message | None = saved["latest_step"] if saved else None
-        # The report listens here for the detail that messages leave out.
-        self.on_labels: Callable[[Scored], None] | None = None
+        self._findings: list[Finding] = []
 
     @property
     def open_step(self) -> int:
@@ -49,30 +66,66 @@ class Monitor:
     def feature_shift(self) -> list[Message]:
         return self._shift.ranking
 
+    @property
+    def expected(self) -> Message | None:
+        return self._expected.latest
+
+    @property
     def open_alarms(self) -> list[Message]:
-        return self._episodes.open_alarms()
+        return self._alarms.open
 
-    def see_events(self, cells: Floats) -> None:
-        self._shift.see(cells)
+    @property
+    def surprise(self) -> list[int]:
+        """At the last sudden change: the events that had been answered, and the serial of the one that showed it."""
+        return self._alarms.surprise
 
-    def see_labels(self, scored: Scored) -> list[Message]:
-        outcomes = self._quality.see(scored)
-        if self.on_labels:
-            self.on_labels(scored)
+    def see_events(self, answered: Answered) -> tuple[Singles, Singles]:
+        """Returns their ranks and lifts, which their lessons must bring back."""
+        self._shift.see(answered.cells)
+        self._expected.see(answered)
+        self._findings += self.inputs.see(answered)
+        return self._ranks.of(answered)
+
+    def see_labels(self, scored: Scored) -> None:
+        outcomes, is_first = self._quality.see(scored), scored.replaced < 0
+        self._coverage.see(scored, is_first)
+        if scored.arrival == "provisional":
+            return
         # Corrections are a chosen few, whose errors say nothing of a change.
-        if not (is_first := scored.replaced < 0).all():
+        if not is_first.all():
             scored, outcomes = scored.only(is_first), Outcomes._make(each[is_first] for each in outcomes)
-        return [_dated(message, self.open_step, message["time"]) for message in self._episodes.see(scored, outcomes)]
+        self._findings += self._errors.see(scored, outcomes)
+        self._expected.recalibration.see(scored)
 
-    def close_step(self, step: ClosedStep, label_delays: Message | None = None) -> list[Message]:
+    def see_lessons(self, taught: Taught) -> None:
+        self._findings += self._rare.see(taught)
+
+    def see_rejects(self, taken: int, rejects: Mapping[str, int], now: Moment) -> None:
+        self._findings += self.inputs.see_rejects(taken, rejects, now)
+
+    def take_alarms(self) -> list[Message]:
+        """And recoveries. Call once all that belongs to a run of items has been seen."""
+        findings, self._findings = self._findings, []
+        return self._alarms.tell(findings, self.open_step) if findings else []
+
+    def close_step(self, step: ClosedStep, events: int, label_delays: Message) -> list[Message]:
+        now = Moment(math.nan if step.time is None else step.time, events)
+        self._findings += self._errors.close_step(now)
+        ended = [*self._alarms.take_unsent(step.number, now.time), *self.take_alarms()]
         self._effects.see(step, self._shift.cuts(step.cells.shape[1]))
         self._shift.close_window()
+        self._expected.close_window()
+        self._expected.recalibration.close_step(all(alarm["scope"] != "model" for alarm in self.open_alarms))
+        self.inputs.close_step(step.reliance, min((each["median"] for each in label_delays.values()), default=0.0))
         self.latest_step = {
             "kind": "step",
             "step": step.number,
-            "time": _iso(step.time),
+            "time": iso(step.time),
+            "events": events,
             **self._quality.close(),
-            "label_delays": label_delays or {},
+            "covers": self._coverage.close(now.time),
+            "expected": self.expected,
+            "label_delays": label_delays,
             **self._divergence.see(step),
             "feature_shift": self._shift.ranking,
             "effect_change": self._effects.ranking,
@@ -81,36 +134,33 @@ class Monitor:
             "twin_admissions": step.twin_admissions,
             "solve_seconds": step.solve_seconds,
         }
-        return [*(_dated(message, step.number, step.time) for message in self._episodes.close_step()), self.latest_step]
+        return [*ended, self.latest_step]
 
-    def retire_streams(self, slots: Ints) -> None:
-        self._episodes.retire(slots)
+    def retire_streams(self, slots: Ints, now: Moment) -> None:
+        self._findings += [*self._errors.retire(slots, now), *self.inputs.retire_streams(slots, now)]
         self._divergence.retire(slots)
 
     def keep_classes(self, kept: Mask) -> None:
         self._quality.keep_classes(kept)
+        self._errors.keep_classes(kept)
 
-    def retire_columns(self, slots: Ints) -> None:
+    def retire_columns(self, slots: Ints, now: Moment) -> None:
+        self._findings += self.inputs.retire_columns(slots, now)
         self._shift.retire(slots)
         self._effects.retire(slots)
 
     def state(self) -> Saved:
         return {
             "quality": self._quality.state(),
-            "episodes": self._episodes.state(),
+            "coverage": self._coverage.state(),
+            "expected": self._expected.state(),
+            "alarms": self._alarms.state(),
+            "errors": self._errors.state(),
+            "ranks": self._ranks.state(),
+            "rare": self._rare.state(),
+            "inputs": self.inputs.state(),
             "shift": self._shift.state(),
             "effects": self._effects.state(),
             "divergence": self._divergence.state(),
             "latest_step": self.latest_step,
         }
-
-
-def _dated(message: Message, step: int, time: float | None) -> Message:
-    evidence = {name: _iso(value) if name == "since" else value for name, value in message["evidence"].items()}
-    return message | {"step": step, "time": _iso(time), "evidence": evidence}
-
-
-def _iso(time: float | None) -> str | None:
-    """Spelled as in a prediction."""
-    text: str | None = to_builtins(write_time(None if time is None or math.isnan(time) else time))
-    return text

@@ -10,7 +10,8 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask, Singles
 from driftchain.models.compiled import compiled, jitable, whole
-from driftchain.service.engine.observations import Positive, Scored
+from driftchain.service.engine.observations import Answered, Positive, Scored
+from driftchain.service.monitoring.scoring import best_of
 
 WIDEST = 14.0  # in log odds
 FINE_BINS, COARSE_BINS = 1 << 15, 1 << 9
@@ -19,7 +20,8 @@ RARE_SHARE = 0.15
 _ALL, _SHARED, _COMPARED = range(3)
 # The sums, for the first two of those.
 _LABELS, _POSITIVES, _PREDICTED, _FLAGS, _TRUE_FLAGS = range(5)
-_NO_FLAGS = np.zeros(0, bool)
+TABLES, SUMS = (3, 2), (2, 5)  # their shapes, but for the bins
+_NO_FLAGS, _NO_LABELS, _NOT_COMPARED = np.zeros(0, bool), np.zeros(0, np.int64), np.zeros(0, np.float32)
 
 
 class Saved(TypedDict):
@@ -40,8 +42,8 @@ class Ranking:
     def __init__(self, bins: int, saved: Saved | None = None) -> None:
         self.positive = Positive(*saved["positive"]) if saved and saved["positive"] else None
         self._has_flags = saved["has_flags"] if saved else False
-        self._counts = np.array(saved["counts"]) if saved else np.zeros((3, 2, bins))
-        self._sums = np.array(saved["sums"]) if saved else np.zeros((2, _TRUE_FLAGS + 1))
+        self._counts = np.array(saved["counts"]) if saved else np.zeros((*TABLES, bins))
+        self._sums = np.array(saved["sums"]) if saved else np.zeros(SUMS)
 
     def state(self) -> Saved:
         return {
@@ -55,29 +57,19 @@ class Ranking:
         """-1 takes them back."""
         self.turn_to(scored.positive)
         if self.positive:
-            self._has_flags = scored.flagged is not None
-            flagged = _NO_FLAGS if scored.flagged is None else scored.flagged
-            answers = scored.probabilities, scored.labels, self.positive.number, scored.compared, flagged
-            _add(*answers, sign, self._counts, self._sums)
+            self._has_flags, groups = scored.flagged is not None, np.zeros(len(scored.labels), np.int64)
+            count_labels(scored, groups, sign, self._counts[None], self._sums[None])
+
+    def expect(self, answered: Answered) -> None:
+        """Count each event as a positive by its probability, and as a negative by the rest."""
+        self.turn_to(answered.positive)
+        if self.positive:
+            self._has_flags, groups = answered.flagged is not None, np.zeros(len(answered.items), np.int64)
+            count_expected(answered, groups, self._counts[None], self._sums[None])
 
     def turn_to(self, positive: Positive | None) -> None:
-        """Of two classes, the other's scores are the same ones in reverse. Its flags and compared scores are not."""
-        old, self.positive = self.positive, positive
-        if old and old.name != (positive and positive.name):
-            mirrored = self._counts[_ALL, ::-1, ::-1].copy()
-            labels, positives, predicted, *_ = self._sums[_ALL].tolist()
-            self.clear()
-            if positive and positive.is_of_two:
-                self._counts[_ALL] = mirrored
-                self._sums[_ALL, :_FLAGS] = labels, labels - positives, labels - predicted
-
-    def merge(self, other: "Ranking") -> None:
-        self._counts += other._counts
-        self._sums += other._sums
-        self._has_flags |= other._has_flags
-
-    def clear(self) -> None:
-        self._counts[:] = self._sums[:] = 0
+        turn(self.positive, positive, self._counts, self._sums)
+        self.positive = positive
 
     def settle(self) -> None:
         """A label that was taken back may have been counted elsewhere. It then cancels one with a score nearby."""
@@ -106,6 +98,25 @@ class Ranking:
             compare = {"labels": round(shared), **self._measure(_COMPARED, digits)[2], "served": served}
         return own | {"ranked": ranked, "compare": compare}
 
+    def counts_for(self, positive: Positive | None) -> Floats:
+        """Negatives and positives by bin, were this the positive class."""
+        counts = self._counts.copy()
+        turn(self.positive, positive, counts, self._sums.copy())
+        own: Floats = counts[_ALL]
+        return own
+
+    def clear(self) -> None:
+        self._counts[:] = self._sums[:] = 0
+
+    def auc_error(self) -> float:
+        """Of expected counts: the standard deviation of the AUC, were the labels drawn by the probabilities."""
+        return float(_auc_error(self._counts[_ALL]))
+
+    def auc_with(self, gaps: Floats) -> float:
+        """Of expected counts: the AUC, were the class so much likelier in each bin."""
+        moved = np.outer([-1, 1], self._counts[_ALL].sum(axis=0) * gaps)
+        return float(_measure((self._counts[_ALL] + moved).clip(0), 0.0)[2])
+
     def curve(self, compared: bool = False) -> Curve:
         counts = self._counts[_COMPARED if compared else _ALL, :, ::-1]
         negatives, positives = counts.cumsum(axis=1)[:, counts[1] > 0]
@@ -129,13 +140,38 @@ class Ranking:
         )
 
 
+def count_labels(scored: Scored, groups: Ints, sign: float, counts: Floats, sums: Floats) -> None:
+    """The arrays are those of several rankings, and `groups` has each label's."""
+    if scored.positive:
+        flagged = _NO_FLAGS if scored.flagged is None else scored.flagged
+        answers = scored.probabilities, scored.labels, scored.positive.number, scored.compared, flagged
+        _add(*answers, groups, sign, counts, sums)
+
+
+def count_expected(answered: Answered, groups: Ints, counts: Floats, sums: Floats) -> None:
+    if answered.positive:
+        flagged = _NO_FLAGS if answered.flagged is None else answered.flagged
+        answers = answered.probabilities, _NO_LABELS, answered.positive.number, _NOT_COMPARED, flagged
+        _add(*answers, groups, 1.0, counts, sums)
+
+
+def turn(old: Positive | None, new: Positive | None, counts: Floats, sums: Floats) -> None:
+    """Of two classes, the other's scores are the same ones in reverse. Its flags and compared scores are not."""
+    if old and old.name != (new and new.name):
+        mirrored, own = counts[..., _ALL, ::-1, ::-1].copy(), sums[..., _ALL, :_FLAGS].copy()
+        counts[:] = sums[:] = 0
+        if new and new.is_of_two:
+            own[..., _POSITIVES:] = own[..., :_POSITIVES] - own[..., _POSITIVES:]
+            counts[..., _ALL, :, :], sums[..., _ALL, :_FLAGS] = mirrored, own
+
+
 def is_rare(figures: dict[str, Any]) -> bool:
     """Whether these figures say more than accuracy does."""
     return bool(figures["ranked"]) and not RARE_SHARE < figures["ranked"]["rate"] < 1 - RARE_SHARE
 
 
 @jitable
-def _bin(probability: float, bins: int) -> Any:
+def score_bin(probability: float, bins: int) -> Any:
     log_odds = min(max(math.log(probability / (1 - probability)), -WIDEST), WIDEST)
     return min(whole((log_odds + WIDEST) * (bins / (2 * WIDEST))), bins - 1)
 
@@ -147,27 +183,30 @@ def _add(
     positive: int,
     compared: Singles,
     flagged: Mask,
+    groups: Ints,
     sign: float,
     counts: Floats,
     sums: Floats,
 ) -> None:
-    for row in range(len(labels)):
-        top = 0.0
-        for c in range(probabilities.shape[1]):
-            top = max(top, probabilities[row, c])
-        if not top:  # it had no answer
+    for row in range(len(groups)):
+        if best_of(probabilities, row)[0] < 0:
             continue
-        probability, is_positive = probabilities[row, positive], whole(labels[row] == positive)
-        is_flagged, is_compared = flagged[row] if len(flagged) else False, compared[row] == compared[row]
-        for table in range(1 + is_compared):
-            counts[table, is_positive, _bin(probability, counts.shape[2])] += sign
-            sums[table, _LABELS] += sign
-            sums[table, _POSITIVES] += sign * is_positive
-            sums[table, _PREDICTED] += sign * probability
-            sums[table, _FLAGS] += sign * is_flagged
-            sums[table, _TRUE_FLAGS] += sign * is_flagged * is_positive
-        if is_compared:
-            counts[_COMPARED, is_positive, _bin(np.float64(compared[row]), counts.shape[2])] += sign
+        group, probability = groups[row], probabilities[row, positive]
+        share = 1.0 * (labels[row] == positive) if len(labels) else probability
+        is_flagged, is_compared = (
+            len(flagged) > 0 and flagged[row],
+            len(compared) > 0 and compared[row] == compared[row],
+        )
+        for table in range(1 + 2 * is_compared):
+            own = score_bin(np.float64(compared[row]) if table == _COMPARED else probability, counts.shape[3])
+            counts[group, table, 0, own] += sign * (1 - share)
+            counts[group, table, 1, own] += sign * share
+            if table != _COMPARED:
+                sums[group, table, _LABELS] += sign
+                sums[group, table, _POSITIVES] += sign * share
+                sums[group, table, _PREDICTED] += sign * probability
+                sums[group, table, _FLAGS] += sign * is_flagged
+                sums[group, table, _TRUE_FLAGS] += sign * is_flagged * share
 
 
 @compiled
@@ -198,3 +237,19 @@ def _measure(counts: Floats, top: float) -> tuple[float, float, float, float, fl
             precisions += good * (positives + good) / (negatives + positives + bad + good)
         negatives, positives = negatives + bad, positives + good
     return negatives, positives, pairs / (negatives * positives), precisions / positives, among_top
+
+
+@compiled
+def _auc_error(counts: Floats) -> float:
+    negatives, positives, auc, _, _ = _measure(counts, 0.0)
+    below, above, variance = 0.0, positives, 0.0
+    for at in range(counts.shape[1]):
+        bad, good = counts[0, at], counts[1, at]
+        if bad + good > 0:
+            # What the AUC gains if one of these events is a positive, and not a negative.
+            gain = ((below + bad / 2) / negatives - auc) / positives - (
+                (above - good / 2) / positives - auc
+            ) / negatives
+            variance += bad * good / (bad + good) * gain * gain
+        below, above = below + bad, above - good
+    return math.sqrt(variance)

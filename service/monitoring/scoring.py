@@ -5,7 +5,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from driftchain.models.arrays import Floats, Ints, Mask
+from driftchain.models.arrays import Floats, Ints, Mask, Singles
 from driftchain.models.compiled import compiled, jitable, whole
 
 PROBABILITY_FLOOR = 0.001
@@ -78,6 +78,16 @@ def log_loss(probability: float) -> float:
     return -math.log(max(probability, PROBABILITY_FLOOR))
 
 
+@jitable
+def best_of(probabilities: Floats | Singles, row: int) -> tuple[int, float]:
+    """The predicted class and its probability; -1 and 0 for no answer."""
+    best, top = -1, 0.0
+    for candidate in range(probabilities.shape[1]):
+        if probabilities[row, candidate] > top:
+            best, top = candidate, probabilities[row, candidate]
+    return best, top
+
+
 @compiled
 def _score(
     probabilities: Floats,
@@ -91,10 +101,7 @@ def _score(
     predicted: Ints,
 ) -> None:
     for row in range(len(labels)):
-        label, best, top = labels[row], -1, 0.0
-        for candidate in range(probabilities.shape[1]):
-            if probabilities[row, candidate] > top:
-                best, top = candidate, probabilities[row, candidate]
+        label, (best, top) = labels[row], best_of(probabilities, row)
         wrong[row], confidence[row], loss[row], predicted[row] = best != label, top, 0.0, best
         totals[_LABELS] += sign
         if best >= 0:

@@ -12,10 +12,12 @@ import numpy as np
 
 from driftchain.models.arrays import Floats
 from driftchain.models.compiled import compiled
+from driftchain.service.monitoring.error_tests import BLOCK_LABELS
 
 _MAX_BLOCKS = 2048
-_RISE_THAT_MATTERS = 1.25
+_RISE_THAT_MATTERS, _RISE_AGAINST_BASELINE = 1.25, 1.15
 _LEAST_RISE = 0.02
+_FEWEST_ERRORS = 100 / BLOCK_LABELS  # on each side, as a sum of the blocks' shares
 _DELTA = 0.002
 _BLOCKS_PER_TEST = 4
 _LEAST_SIDE = 5  # blocks; in the bound, a side counts only from there on
@@ -24,11 +26,13 @@ _LOG_SCALE = 5
 
 
 class LossBlock(NamedTuple):
-    """Means over a run of labels, and the time of its last."""
+    """Means over a run of labels, and the time and serial of its last one's event."""
 
     loss: float
     error: float
     time: float
+    serial: float
+    baseline: float  # the loss of the class shares alone
 
 
 class Rise(NamedTuple):
@@ -49,36 +53,54 @@ class SlowRise:
         self._before = LossBlock(*saved["before"]) if saved and saved["before"] else None
 
     def state(self) -> Saved:
-        return {"blocks": np.array(self._blocks).reshape(-1, 3), "before": list(self._before or ())}
+        return {
+            "blocks": np.array(self._blocks).reshape(-1, len(LossBlock._fields)),
+            "before": list(self._before or ()),
+        }
 
     def see(self, block: LossBlock) -> Rise | None:
         if len(self._blocks) == _MAX_BLOCKS:
             self._start(self._blocks[_MAX_BLOCKS // 2 :])
         self._add(block)
-        if len(self._blocks) % _BLOCKS_PER_TEST or not _has_changed(self._levels, len(self._blocks)):
+        if len(self._blocks) % _BLOCKS_PER_TEST:
             return None
-        # The change is where the two means differ most.
+        if _has_changed(self._levels, len(self._blocks)):
+            self._cut()
+        before, count = self._before, len(self._blocks)
+        loss, error, baseline = (total / count for total in self._totals)
+        if not before or error * count < _FEWEST_ERRORS or loss <= _RISE_THAT_MATTERS * before.loss + _LEAST_RISE:
+            return None
+        # More events of a rare class raise the loss of any model, however good.
+        if loss * before.baseline <= _RISE_AGAINST_BASELINE * before.loss * baseline:
+            return None
+        return Rise(before, self._blocks[0]._replace(loss=loss, error=error, baseline=baseline), count)
+
+    def _cut(self) -> None:
+        """The change is where the two means differ most."""
         values = np.array(self._blocks)
         sizes = np.arange(1, len(values))
         gaps = np.cumsum(values[:, 0] - values[:, 0].mean())[:-1]
         cut = int(np.argmax(gaps**2 / (sizes * sizes[::-1]))) + 1
-        means = [part.mean(axis=0).tolist() for part in np.split(values, [cut])]
-        before, after = (LossBlock(loss, error, self._blocks[cut - 1].time) for loss, error, _ in means)
+        loss, error, *_, baseline = values[:cut].mean(axis=0).tolist()
+        before = self._blocks[cut - 1]._replace(loss=loss, error=error, baseline=baseline)
         self._start(self._blocks[cut:])
         # Several small rises in a row add up.
-        self._before = (self._before or before) if after.loss > before.loss else None
-        if self._before and after.loss > _RISE_THAT_MATTERS * self._before.loss + _LEAST_RISE:
-            return Rise(self._before, after, len(values) - cut)
-        return None
+        if values[cut:, 0].mean() <= loss:
+            self._before = None
+        elif not self._before and error * cut >= _FEWEST_ERRORS:
+            self._before = before
 
     def _start(self, blocks: list[LossBlock]) -> None:
         self._blocks: list[LossBlock] = []
+        self._totals = 0.0, 0.0, 0.0
         for block in blocks:
             self._add(block)
 
     def _add(self, block: LossBlock) -> None:
         self._levels[len(self._blocks)] = _LOG_SCALE * math.log(block.loss + _LEAST_RISE)
         self._blocks.append(block)
+        loss, error, baseline = self._totals
+        self._totals = loss + block.loss, error + block.error, baseline + block.baseline
 
 
 @compiled

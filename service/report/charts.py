@@ -27,27 +27,27 @@ def tag(name: str, *children: str, **attributes: str | float) -> Markup:
 
 @dataclass(frozen=True)
 class Timeline:
-    """The horizontal axis that the charts share: steps of equal width, labelled with their times."""
+    """The horizontal axis that the charts share: periods of equal width, labelled with their times."""
 
-    steps: int
+    periods: int
     ticks: list[tuple[int, str]]
 
-    def x(self, step: float) -> float:
-        return LEFT + (WIDTH - LEFT - RIGHT) * min(step, self.steps) / self.steps
+    def x(self, period: float) -> float:
+        return LEFT + (WIDTH - LEFT - RIGHT) * min(period, self.periods) / self.periods
 
     def axis(self, y: float) -> list[Markup]:
-        marks = [tag("path", d=f"M{self.x(step):.1f} {y}v5", class_="tick") for step, _ in self.ticks]
-        return marks + [tag("text", text, x=self.x(step), y=y + 18, class_="middle") for step, text in self.ticks]
+        marks = [tag("path", d=f"M{self.x(period):.1f} {y}v5", class_="tick") for period, _ in self.ticks]
+        return marks + [tag("text", text, x=self.x(period), y=y + 18, class_="middle") for period, text in self.ticks]
 
 
 @dataclass(frozen=True)
 class Band:
-    """An episode, from its alarm to its recovery."""
+    """An episode, over the events that it touched."""
 
     start: float
     stop: float
     number: int
-    scope: str
+    style: str
     note: str
 
 
@@ -70,10 +70,14 @@ def line_chart(
     show: Callable[[float], str],
     bands: Sequence[Band],
     height: int,
+    ribbon: Floats | None = None,
 ) -> Markup:
-    """`lines` maps a style to its values, one for the steps between each pair of `edges`. NaN has no point."""
+    """`lines` maps a style to its values, one for the periods between each pair of `edges`. NaN breaks a line.
+
+    `ribbon` has the lower and the upper end of an interval.
+    """
     top, bottom = 24, height - 26
-    values = np.concatenate(list(lines.values()))
+    values = np.concatenate([*lines.values(), *(() if ribbon is None else ribbon)])
     levels = _round_levels(float(np.nanmin(values)), float(np.nanmax(values)))
 
     def y(value: float) -> float:
@@ -93,13 +97,26 @@ def line_chart(
         if left - numbered > 18:
             shape.append(tag("text", str(band.number), x=left, y=top - 7, class_="middle"))
             numbered = left
-        parts.append(tag("g", tag("title", band.note), *shape, class_=f"band {band.scope}"))
-    middles = [timeline.x((start + stop) / 2) for start, stop in pairwise(edges)]
+        parts.append(tag("g", tag("title", band.note), *shape, class_=f"band {band.style}"))
+    middles = np.array([timeline.x((start + stop) / 2) for start, stop in pairwise(edges)])
+
+    def points(line: Floats, run: slice) -> list[str]:
+        return [f"{x:.1f},{y(value):.1f}" for x, value in zip(middles[run], line[run], strict=True)]
+
+    if ribbon is not None:
+        outlines = (points(ribbon[0], run) + points(ribbon[1], run)[::-1] for run in _runs(ribbon[0]))
+        parts += [tag("polygon", points=" ".join(outline), class_="ribbon") for outline in outlines]
     for style, line in lines.items():
-        points = [f"{x:.1f},{y(value):.1f}" for x, value in zip(middles, line, strict=True) if value == value]
-        # The first point twice, so that a line of one point still shows as a dot.
-        parts.append(tag("polyline", points=" ".join([*points[:1], *points]), class_=f"line {style}"))
+        for own in (points(line, run) for run in _runs(line)):
+            # The first point twice, so that a line of one point still shows as a dot.
+            parts.append(tag("polyline", points=" ".join([own[0], *own]), class_=f"line {style}"))
     return _picture(title, WIDTH, height, [*parts, *timeline.axis(bottom)])
+
+
+def _runs(line: Floats) -> list[slice]:
+    """Of the values that are not NaN."""
+    ends = np.flatnonzero(np.diff(line == line, prepend=False, append=False))
+    return [slice(start, stop) for start, stop in ends.reshape(-1, 2).tolist()]
 
 
 def heat_map(title: str, timeline: Timeline, edges: Sequence[int], rows: Sequence[Row], style: str) -> Markup:

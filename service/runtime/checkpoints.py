@@ -1,20 +1,25 @@
 """Keeps a model's engine in Kafka: restores it, journals each transaction, and decides when to take a snapshot."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from driftchain.models.arrays import State
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.safeguard import rewindable
+from driftchain.service.report.tally import Tally
 from driftchain.service.runtime.recovery import WAYS_OUT, begin_saving, new_engine, reconfigured, recover, save_engine
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.publisher import Publisher
+from driftchain.streams.kafka.report_log import ReportLog
 from driftchain.streams.kafka.state_log import StateLog, Stored
 from driftchain.streams.records import Answers, Positions
 from driftchain.streams.spans import parse_duration
@@ -28,6 +33,8 @@ log = logging.getLogger(__name__)
 WORK_PER_SNAPSHOT = 8
 # Of the entities' rows, between two transactions.
 SEALED_AT_A_TIME = 8 << 20
+# A tally goes out after so many seconds, or with an alarm. One of some size goes sooner if the input pauses.
+TALLY_SECONDS, SOONEST_TALLY, PAUSE_SECONDS, TALLY_OF_SOME_SIZE = 30.0, 5.0, 1.0, 256
 
 
 @dataclass
@@ -58,6 +65,9 @@ class Checkpoints:
         self._snapshot_due = time.thread_time() + self._work_between
         self._archive_due = 0.0
         self._unsealed: _Unsealed | None = None
+        self.tally, self._reports = Tally(), ReportLog(cluster, self._model)
+        self._room: int | None = None  # of the last entry
+        self._tallied_at = self._entered_at = time.monotonic()
 
     def close(self) -> None:
         self._publisher.close()
@@ -71,8 +81,8 @@ class Checkpoints:
             self.replace(engine, 0, {})
             return engine
 
-        engine, self.mark, snapshot, pages = recover(stored, self.shelf, self._report_damage)
-        is_lost = bool(pages) and not self.log.waiting.has(pages[-1])
+        engine, self.mark, self.tally, snapshot, pages = recover(stored, self.shelf, self._report_damage)
+        self._room, is_lost = engine.room, bool(pages) and not self.log.waiting.has(pages[-1])
         self.log.keep(snapshot, 0 if is_lost or not pages else pages[0].offset)
         if is_lost:
             self._write_pages_again(engine)
@@ -96,13 +106,17 @@ class Checkpoints:
         self.log.waiting.look()
         return stored
 
-    def replace(self, engine: Engine, sequence: int, positions: Positions) -> None:
-        """Make `engine` the model's state, after the entry `sequence`. It counts only once the whole of it is in."""
+    def replace(self, engine: Engine, sequence: int, positions: Positions, tally: Tally | None = None) -> None:
+        """Make `engine` the model's state, after the entry `sequence`. It counts only once the whole of it is in.
+
+        `tally` is what the state before it has left.
+        """
         mark = self._mark_after(engine, sequence, positions)
         sealed = save_engine(engine, mark, "named")
         self.log.add_snapshot(sealed, mark, self.log.end(), self._pages_from(engine))
         while not self.log.last_transaction_is_next:
             self.commit(Answers(), None)
+        self.tally, self._tallied_at = tally or self.tally, -math.inf
         self.commit(Answers(), Entry("replace", mark))
         self._snapshot_sequence = mark.sequence
 
@@ -118,7 +132,7 @@ class Checkpoints:
 
     @property
     def wants_commit(self) -> bool:
-        return self.busy or self.log.has_pages_to_write or self._publisher.offsets_are_due
+        return self.busy or self.log.has_pages_to_write or self._publisher.offsets_are_due or self._tally_is_due
 
     def prepare(self, engine: Engine) -> None:
         """Called before the engine gets input, so that the history holds the state from before a burst of labels."""
@@ -132,12 +146,18 @@ class Checkpoints:
             self._take_snapshot(engine)
 
     def commit(self, answers: Answers, entry: Entry | None) -> None:
+        tallies = {}
+        if self._tally_is_due:
+            mark = replace(self.mark, sequence=self.mark.sequence + 1)
+            entry = replace(entry or Entry("process", mark, room=self._room), is_tallied=True)
+            tallies, self._tallied_at = self._reports.records(self.tally.take(), entry.mark.sequence), time.monotonic()
         if entry:
-            self.mark = entry.mark
+            self.mark, self._room, self._entered_at = entry.mark, entry.room, time.monotonic()
         was_busy = self.busy
         self._seal_more()
         positions = entry.mark.positions if entry else {}
-        self._publisher.commit(answers, *self.log.next_records(entry), positions, self.meanwhile)
+        state, receipt = self.log.next_records(entry)
+        self._publisher.commit(answers, state | tallies, receipt, positions, self.meanwhile)
         if was_busy and not self.busy:
             log.debug("snapshot committed", extra={"model": self._model})
         try:
@@ -149,9 +169,18 @@ class Checkpoints:
     def hand_over(self, engine: Engine) -> None:
         """Leave a snapshot with no journal after it."""
         self._finish_snapshot()
+        if self.tally.size:
+            self._tallied_at = -math.inf
+            self.commit(Answers(), None)
         if self.mark.sequence > self._snapshot_sequence:
             self._take_snapshot(engine)
             self._finish_snapshot()
+
+    @property
+    def _tally_is_due(self) -> bool:
+        size, age = self.tally.size, (now := time.monotonic()) - self._tallied_at
+        has_paused = size >= TALLY_OF_SOME_SIZE and age >= SOONEST_TALLY and now - self._entered_at >= PAUSE_SECONDS
+        return size > 0 and (age >= TALLY_SECONDS or has_paused or bool(self.tally.messages))
 
     def _write_pages_again(self, engine: Engine) -> None:
         """The newest goes last, so a crash in between leaves the loss to be found again."""
@@ -170,6 +199,8 @@ class Checkpoints:
     def _take_snapshot(self, engine: Engine, archived_as: float | None = None) -> None:
         log.debug("snapshot begun", extra={"model": self._model})
         started, self._snapshot_sequence = time.thread_time(), self.mark.sequence
+        # A replay makes the tally again, but only from the snapshot on.
+        self._tallied_at = -math.inf if self.tally.size else self._tallied_at
         sealing = begin_saving(engine, self.mark)
         self._unsealed = _Unsealed(
             sealing, self.mark, self.log.end(), self._pages_from(engine), archived_as, time.thread_time() - started

@@ -65,6 +65,8 @@ def log_alarms(model: str, drift: Iterable[Mapping[str, Any]]) -> None:
     """One line for each alarm and recovery among committed drift messages."""
     for message in drift:
         if message["kind"] != "step":
-            fields = {"model": model} | {name: message[name] for name in ("scope", "stream", "step", "episode")}
+            fields = {"model": model} | {
+                name: message[name] for name in ("scope", "stream", "step", "episode", "summary")
+            }
             level = logging.WARNING if message["kind"] == "alarm" else logging.INFO
             logging.getLogger("driftchain.drift").log(level, "drift %s", message["kind"], extra=fields)

@@ -9,6 +9,7 @@ import msgspec
 from driftchain.models.arrays import State
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.safeguard import Trail
+from driftchain.service.report.tally import Tally
 from driftchain.streams.records import Answers, Progress, Record
 from driftchain.streams.state.journal import Entry
 from driftchain.streams.state.snapshots import Mark
@@ -58,8 +59,8 @@ class CountingSink:
 
     busy = wants_commit = False
 
-    def __init__(self, engine: Engine, on_drift: Callable[[list[dict[str, Any]]], None]) -> None:
-        self._trail = Trail(engine)
+    def __init__(self, engine: Engine, tally: Tally, on_drift: Callable[[list[dict[str, Any]]], None]) -> None:
+        self._trail, self.tally = Trail(engine), tally
         self.mark = Mark(0, 0.0, 0, 0, {})
         self.predictions = self.drift = self.rejected = 0
         self._on_drift = on_drift
@@ -73,7 +74,7 @@ class CountingSink:
     def commit(self, answers: Answers, entry: Entry | None) -> None:
         if entry:
             self.mark = entry.mark
-            self._trail.note(None if entry.renewal else entry.batch)
+            self._trail.note(None if entry.renewal or entry.rejects else entry.batch)
         self.predictions += len(answers.predictions)
         self.drift += len(answers.drift)
         self.rejected += len(answers.rejected)

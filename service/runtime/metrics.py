@@ -8,6 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from driftchain.service.monitoring.alarms import ANSWERS
+from driftchain.service.monitoring.dates import seconds_of
 from driftchain.service.runtime.status import PHASES, ModelStatus
 from driftchain.streams.decode.refusals import Code
 
@@ -65,6 +67,14 @@ _GAUGES = {
     "label_delay_p99_seconds": "Event time by which 99% of a class's labels have come.",
     "open_alarms": "Alarms that have not recovered.",
     "stream_alarm": "1 for a stream with an open alarm.",
+    "quality_alarm": "1 while an alarm on the answers is open, for the model or a stream.",
+    "input_alarm": "1 for each fault of the input that an open alarm is about.",
+    "quality_age_seconds": "Event time since the events that the last step's scores are about.",
+    "quality_completeness": "Share of those events that had a label.",
+    "expected_accuracy": "Accuracy to expect of the newest answers, by their probabilities alone.",
+    "expected_auc": "AUC to expect of the newest answers, by their probabilities alone.",
+    "expected_positive_rate": "Mean probability of the positive class in the newest answers.",
+    "score": "Quantiles of the newest answers' probability of the positive class, or else of their confidence.",
     "step": "Number of the last closed step.",
     "step_labels": "Labels in the last step.",
     "accuracy": "Accuracy in the last step.",
@@ -97,6 +107,10 @@ _LABELS = {
     **dict.fromkeys(("alarms", "open_alarms"), "scope"),
     **dict.fromkeys(("stream_alarm", "stream_divergence"), "stream"),
     **dict.fromkeys(("feature_shift", "effect_change", "feature_importance"), "feature"),
+    **dict.fromkeys(("expected_accuracy", "expected_auc"), "estimate"),
+    "quality_alarm": "test stream",
+    "input_alarm": "test stream field",
+    "score": "percentile",
     "rejects": "reason",
     "errors": "kind",
     "positive_rate": "kind",
@@ -104,9 +118,10 @@ _LABELS = {
     "lag_records": "topic",
     **dict.fromkeys(("class_share", "label_delay_median_seconds", "label_delay_p99_seconds"), "class"),
 }
+MAX_INPUT_FAULTS = 200
 
-# One value, or one for each value of the metric's own label.
-Reading = float | Mapping[str, float] | None
+# One value, or one for each value of the metric's own labels.
+Reading = float | Mapping[Any, float] | None
 
 
 class StatusCollector(Collector):
@@ -115,7 +130,7 @@ class StatusCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {
-            name: family(f"driftchain_{name}", text, labels=["model", *([_LABELS[name]] if name in _LABELS else [])])
+            name: family(f"driftchain_{name}", text, labels=["model", *_LABELS.get(name, "").split()])
             for family, texts in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES))
             for name, text in texts.items()
         }
@@ -124,7 +139,8 @@ class StatusCollector(Collector):
         ]
         for model in self._models:
             with model.lock:
-                readings = _service_readings(model) | (_step_readings(model.latest_step) if model.latest_step else {})
+                readings = _service_readings(model) | (_expected_readings(model.expected) if model.expected else {})
+                readings |= _step_readings(model.latest_step, model.event_time) if model.latest_step else {}
                 timed = (model.latency, model.commits, model.restores, model.solves)
                 for histogram, durations in zip(histograms, timed, strict=True):
                     bounds = [floatToGoString(bound) for bound in (*durations.bounds, float("inf"))]  # type: ignore[no-untyped-call]
@@ -134,7 +150,7 @@ class StatusCollector(Collector):
                 reading = readings.get(name)
                 if isinstance(reading, Mapping):
                     for label, value in reading.items():
-                        family.add_metric([model.name, label], value)
+                        family.add_metric([model.name, *([label] if isinstance(label, str) else label)], value)
                 elif reading is not None:
                     family.add_metric([model.name], reading)
         yield from families.values()
@@ -158,11 +174,28 @@ def _service_readings(model: ModelStatus) -> dict[str, Reading]:
         if model.gauges
         else None,
         "stream_alarm": dict.fromkeys(alarmed, 1.0),
+        "quality_alarm": {
+            (alarm["evidence"]["test"], alarm["stream"] or ""): 1.0
+            for alarm in model.open_alarms
+            if alarm["about"] == ANSWERS
+        },
+        "input_alarm": {tuple(part or "" for part in fault): 1.0 for fault in model.input_faults[:MAX_INPUT_FAULTS]},
         "feature_shift": {entry["feature"]: entry["shift"] - entry["usual"] for entry in model.feature_shift},
     }
 
 
-def _step_readings(step: Mapping[str, Any]) -> dict[str, Reading]:
+def _expected_readings(expected: Mapping[str, Any]) -> dict[str, Reading]:
+    return {
+        "expected_accuracy": expected["accuracy"],
+        "expected_auc": expected["auc"],
+        "expected_positive_rate": expected["predicted_rate"],
+        "score": expected["scores"],
+    }
+
+
+def _step_readings(step: Mapping[str, Any], now: float) -> dict[str, Reading]:
+    covers = step["covers"] or {}
+    age = None if covers.get("age_seconds") is None else covers["age_seconds"] + max(now - seconds_of(step["time"]), 0)
     predictors = {"served": step["quality"], **step["baselines"], "compare": step["compare"] or {}}
     ranked = step["ranked"] or {}
     return {
@@ -173,6 +206,8 @@ def _step_readings(step: Mapping[str, Any]) -> dict[str, Reading]:
         "calibration_error": step["quality"]["calibration_error"],
         "positive_rate": {kind: ranked[name] for kind, name in _RATES.items() if ranked.get(name) is not None},
         "feature_importance": {entry["feature"]: entry["importance"] for entry in step["importance"]},
+        "quality_age_seconds": age,
+        "quality_completeness": covers.get("complete"),
         "step": step["step"],
         "step_labels": step["labels"],
         "class_share": dict(sorted(step["class_balance"].items(), key=lambda item: -item[1])[:MAX_CLASSES]),

@@ -12,7 +12,9 @@ from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine, Waiting
 from driftchain.service.engine.migrations import migrated, read_entry
 from driftchain.service.engine.model import ROUND
+from driftchain.service.engine.output import Output
 from driftchain.service.engine.safeguard import guarded
+from driftchain.service.report.tally import Tally
 from driftchain.streams.batch import Batch, concatenated
 from driftchain.streams.errors import Unavailable, UserError
 from driftchain.streams.state.chunks import Whole
@@ -32,6 +34,7 @@ MOST_WAITING_IN_A_FILE = 512 << 20
 class Recovered(NamedTuple):
     engine: Engine
     mark: Mark
+    tally: Tally  # of the outputs that the report topic lacks
     snapshot: Whole
     pages: list[PageId]  # that the snapshot names
 
@@ -110,7 +113,7 @@ def _entries_after(sequence: int, stored: "Stored") -> Iterator[Entry]:
         yield entry
 
 
-def _caught_up(engine: Engine, mark: Mark, snapshot: Whole, stored: "Stored") -> tuple[Engine, Mark]:
+def _caught_up(engine: Engine, mark: Mark, snapshot: Whole, stored: "Stored") -> tuple[Engine, Mark, Tally]:
     try:
         return _replay(engine, mark, _entries_after(mark.sequence, stored), Engine.process)
     except (UserError, Unavailable):
@@ -123,14 +126,19 @@ def _caught_up(engine: Engine, mark: Mark, snapshot: Whole, stored: "Stored") ->
 
 
 def _replay(
-    engine: Engine, mark: Mark, entries: Iterator[Entry], process: Callable[[Engine, Batch], object]
-) -> tuple[Engine, Mark]:
+    engine: Engine, mark: Mark, entries: Iterator[Entry], process: Callable[[Engine, Batch], Output]
+) -> tuple[Engine, Mark, Tally]:
     # Batching changes no output, and a quiet model's entries hold one event each.
-    batches, records = list[Batch](), 0
+    batches, records, tally = list[Batch](), 0, Tally()
+
+    def catch_up() -> None:
+        nonlocal batches, records
+        tally.see(process(engine, concatenated(batches)), engine.monitor)
+        batches, records = [], 0
+
     for entry in entries:
         if entry.action != "process" or entry.renewal or entry.room != engine.room or records >= ROUND:
-            process(engine, concatenated(batches))
-            batches, records = [], 0
+            catch_up()
         mark = entry.mark
         if entry.renewal:
             engine.renew(entry.renewal)
@@ -138,12 +146,18 @@ def _replay(
         if entry.action == "process" and entry.batch is not None:
             batches.append(entry.batch)
             records += len(entry.batch)
+            if engine.minds(entry.rejects):
+                catch_up()
+                tally.see_messages(engine.note_rejects(len(entry.batch), entry.rejects), engine.monitor)
         elif entry.action == "tick":
-            engine.tick()
+            tally.see(engine.tick(), engine.monitor)
         elif entry.action == "configure":
             engine = reconfigured(engine, _stored_config(entry.config))
-    process(engine, concatenated(batches))
-    return engine, mark
+        if entry.is_tallied:
+            catch_up()
+            tally = Tally()
+    catch_up()
+    return engine, mark, tally
 
 
 def _stored_config(config: dict[str, Any]) -> EngineConfig:

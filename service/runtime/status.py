@@ -1,5 +1,6 @@
 """What a running service knows about itself. A worker writes it; the metrics server reads it from another thread."""
 
+import math
 import threading
 import time
 from collections import Counter
@@ -49,6 +50,9 @@ class ModelStatus:
         self.gauges: dict[str, float] = {}
         self.latest_step: dict[str, Any] | None = None
         self.open_alarms: list[dict[str, Any]] = []
+        self.input_faults: list[tuple[str, str | None, str | None]] = []  # each one's test, stream and field
+        self.expected: dict[str, Any] | None = None
+        self.event_time = math.nan
         self.feature_shift: list[dict[str, Any]] = []
         self.last_commit_time: float | None = None
         self.snapshot_bytes: int | None = None
@@ -60,6 +64,7 @@ class ModelStatus:
             self.phase = phase
             if phase == "standby":
                 self.lag, self.gauges, self.open_alarms, self.feature_shift = {}, {}, [], []
+                self.input_faults, self.expected = [], None
                 self.latest_step = self.last_commit_time = self.snapshot_bytes = None
 
     def restored(self, engine: "Engine", seconds: float) -> None:
@@ -110,5 +115,9 @@ class ModelStatus:
         self._engine_counts = dict(engine.counts)
         self.gauges = engine.gauges()
         self.latest_step = engine.monitor.latest_step
-        self.open_alarms = engine.monitor.open_alarms()
+        self.open_alarms = engine.monitor.open_alarms
+        self.input_faults = [
+            (each["test"], each["stream"], each["field"]) for each in engine.monitor.inputs.faults.open
+        ]
+        self.expected, self.event_time = engine.monitor.expected, engine.now.time
         self.feature_shift = engine.monitor.feature_shift

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -10,6 +11,7 @@ from driftchain.service.config import ModelConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.idle_settings import idle_settings
 from driftchain.service.engine.safeguard import Safeguard
+from driftchain.service.report.tally import Tally
 from driftchain.service.runtime.logs import Complaints, log_alarms
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.service.runtime.waiting_watch import WaitingWatch
@@ -43,6 +45,7 @@ class Source(Protocol):
 
 class Sink(Protocol):
     mark: Mark  # of the last entry
+    tally: Tally  # of the outputs, for the report
 
     @property
     def busy(self) -> bool:
@@ -97,10 +100,16 @@ class Worker:
 
         # 3. Commit the answers, with the journal entry that repeats step 2 and the positions after step 1.
         codes, rejected = intake.rejects(output.refusals, progress.gaps, self._config.reject_bytes)
+        rejects = dict(Counter(code for code in codes if code != "gap"))
+        if taken is not None:
+            output.drift.extend(engine.note_rejects(len(taken), rejects))
+        sink.tally.see(output, engine.monitor)
         answers = Answers(intake.answers(output.predictions), list(map(drift_message, output.drift)), rejected)
         mark = Mark(sink.mark.sequence + 1, time.time(), engine.step, engine.counts["events"], progress.positions)
         started, self._may_read_ahead = time.perf_counter(), len(intake.batch) >= BACKLOG_EVENTS
-        sink.commit(answers, Entry("tick" if ticks else "process", mark, taken, renewal=renewal, room=room))
+        sink.commit(
+            answers, Entry("tick" if ticks else "process", mark, taken, renewal=renewal, room=room, rejects=rejects)
+        )
 
         # 4. Only now has any of it happened.
         seconds = time.perf_counter() - started

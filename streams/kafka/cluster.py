@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from kafka import KafkaAdminClient, OffsetSpec, TopicPartition, errors
-from kafka.admin import ConfigResource, ConfigResourceType
+from kafka.admin import ConfigResource, ConfigResourceType, OffsetTimestamp
 
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka import internals
@@ -24,6 +24,8 @@ _REFUSALS = (
 )
 
 Answer = TypeVar("Answer")
+
+Place = Literal["first", "committed end", "end"] | int  # or a timestamp
 
 
 class TopicRefused(UserError):
@@ -97,11 +99,10 @@ class Cluster:
 
         return self._ask(f"describe the configs of {', '.join(names)}", describe)
 
-    def offsets(
-        self, partitions: Collection[Partition], which: Literal["first", "committed end", "end"]
-    ) -> dict[Partition, int]:
-        """The committed end stops short of any open transaction."""
+    def offsets(self, partitions: Collection[Partition], which: Place) -> dict[Partition, int]:
+        """The committed end stops short of any open transaction. A timestamp gives the first record since, or -1."""
         spec = OffsetSpec.EARLIEST if which == "first" else OffsetSpec.LATEST
+        spec = OffsetTimestamp(which) if isinstance(which, int) else spec
         isolation = "read_committed" if which == "committed end" else "read_uncommitted"
         found = self._ask(
             f"list the offsets of {', '.join({partition.topic for partition in partitions})}",

@@ -11,7 +11,7 @@ from driftchain.streams.kafka.settings import OwnTopic
 
 log = logging.getLogger(__name__)
 
-HISTORY_SECONDS = 24 * 3600
+HISTORY_SECONDS, REPORT_SECONDS = 24 * 3600, 90 * 24 * 3600
 KINDS: tuple[OwnTopic, ...] = get_args(OwnTopic)
 SAFE_REPLICAS = 3
 UNCLEAN_ELECTION = "unclean.leader.election.enable"
@@ -25,8 +25,9 @@ _PREFERRED: dict[OwnTopic, dict[str, object]] = {
     "state": {"segment.bytes": 50 << 20},
     "waiting": {"segment.bytes": 100 << 20},
     "history": {"retention.ms": HISTORY_SECONDS * 1000, "retention.bytes": -1, "segment.ms": 3_600_000},
+    "report": {"retention.ms": REPORT_SECONDS * 1000, "retention.bytes": 2 << 30, "segment.bytes": 100 << 20},
 }
-_PARTITIONS: dict[OwnTopic, int] = {"state": 1, "history": 2, "waiting": 1}
+_PARTITIONS: dict[OwnTopic, int] = {"state": 1, "history": 2, "waiting": 1, "report": 1}
 _MESSAGE_BYTES = 1_000_000
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, fi
 
 from driftchain.streams.spans import parse_duration
 
-OwnTopic = Literal["predictions", "drift", "rejected", "state", "history", "waiting"]
+OwnTopic = Literal["predictions", "drift", "rejected", "state", "history", "waiting", "report"]
 
 
 class KafkaSettings(BaseModel):

@@ -19,3 +19,5 @@ class Entry(msgspec.Struct):
     config: dict[str, Any] = {}
     renewal: Renewal | None = None  # before the batch
     room: int | None = None  # the bytes of disk that the waiting events may take from this entry on
+    rejects: dict[str, int] = {}  # the records beside the batch that were rejected, by their code
+    is_tallied: bool = False  # the report topic has all the outputs up to here

@@ -23,6 +23,14 @@ class Slots:
         self._free = [slot for slot, name in enumerate(self.names) if name is None]
         self.changes = 0  # slots taken or freed by this object
         self.find = self._slot_of.get
+        self._copy: tuple[int, tuple[str | None, ...]] = (-1, ())
+
+    @property
+    def names_now(self) -> tuple[str | None, ...]:
+        """They stay as they are when slots change."""
+        if self._copy[0] != self.changes:
+            self._copy = self.changes, tuple(self.names)
+        return self._copy[1]
 
     def state(self) -> Saved:
         return {"names": self.names, "seen": self.seen[: len(self.names)]}

@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from driftchain.service.monitoring.episodes import MAX_STREAM_ALARMS
+from driftchain.service.monitoring.alarms import Moment
+from driftchain.service.monitoring.error_watch import MAX_STREAM_ALARMS
 from driftchain.service.monitoring.monitor import Monitor
-from tests.monitoring.observed import closed, episodes, flip, honest, joined, names, part
+from tests.monitoring.observed import close, closed, episodes, flip, honest, joined, late, names, part, told
 
 
 def outline(messages):
@@ -49,8 +50,8 @@ def test_stream_alarms_are_capped():
         flip(scored, 200_000 + 2000 * stream, 500_000, [stream])
     monitor, most = Monitor(names(2000)), 0
     for start in range(0, 500_000, 1000):
-        monitor.see_labels(part(scored, start, start + 1000))
-        most = max(most, sum(alarm["scope"] == "stream" for alarm in monitor.open_alarms()))
+        told(monitor, part(scored, start, start + 1000))
+        most = max(most, sum(alarm["scope"] == "stream" for alarm in monitor.open_alarms))
     assert most == MAX_STREAM_ALARMS
 
 
@@ -90,6 +91,30 @@ def test_adwin_finds_a_decline_that_the_probabilities_admit_and_the_episode_sett
     assert alarm["evidence"]["log_loss"] > 1.25 * alarm["evidence"]["log_loss_before"]
 
 
+def test_hours_that_were_as_hard_the_day_before_are_no_decline():
+    days = [honest(43_200, seed=half, sharpness=1.3 if half % 2 else 3.0) for half in range(6)]  # a label a second
+    alarms = [each for each in episodes(joined(*days)) if each["evidence"].get("test") == "adwin"]
+    assert [each["time"][:10] for each in alarms] == ["1970-01-01"]
+
+
+def test_answers_from_before_the_alarm_belong_to_its_episode_whatever_their_labels_say():
+    scored = flip(flip(honest(30_000), 8000, 9000), 12_000, 13_000)
+    assert len(episodes(scored)) == 4
+    alarm, recovery = episodes(late(scored, 6000))
+    assert abs(alarm["evidence"]["since_event"] - 8000) < 20 and alarm["events"] > 14_000
+    assert recovery["evidence"]["until_event"] > 14_000
+
+
+def test_an_episode_stays_open_while_the_answers_are_worse_than_the_baseline():
+    assert outline(episodes(flip(honest(60_000), 8000, 60_000))) == [("alarm", "model")]
+
+
+def test_a_model_that_was_always_worse_than_the_baseline_is_not_normal():
+    [alarm] = episodes(flip(honest(20_000, sharpness=1.0), 0, 20_000))
+    assert alarm["evidence"]["log_loss"] > alarm["evidence"]["log_loss_before"] == pytest.approx(np.log(2), abs=1e-3)
+    assert alarm["evidence"]["test"] == "baseline"
+
+
 def test_a_decline_too_small_to_matter_raises_no_alarm():
     assert episodes(joined(honest(100_000), honest(100_000, seed=1, sharpness=2.6))) == []
 
@@ -97,25 +122,26 @@ def test_a_decline_too_small_to_matter_raises_no_alarm():
 def test_a_retired_stream_ends_its_episode_and_its_slot_starts_afresh():
     tables, scored = names(), flip(honest(20_000), 6000, 9000, [1])
     monitor = Monitor(tables)
-    assert outline(monitor.see_labels(part(scored, 0, 8000))) == [("alarm", "s1")]
+    assert outline(told(monitor, part(scored, 0, 8000))) == [("alarm", "s1")]
     tables.streams[1] = "newcomer"
-    monitor.retire_streams(np.array([1]))
-    recovery, _ = monitor.close_step(closed(part(scored, 0, 8000)))
-    assert (recovery["stream"], recovery["outcome"], monitor.open_alarms()) == ("s1", "silent", [])
-    assert monitor.see_labels(part(scored, 8000, 20_000)) == []
+    monitor.retire_streams(np.array([1]), Moment(8000.0, 8000))
+    recovery, _ = close(monitor, closed(part(scored, 0, 8000)))
+    assert (recovery["stream"], recovery["outcome"], monitor.open_alarms) == ("s1", "silent", [])
+    assert told(monitor, part(scored, 8000, 20_000)) == []
 
 
 def test_the_episode_of_a_stream_that_falls_silent_ends():
     scored = flip(honest(40_000), 6000, 8000, [1])
     scored.streams[8000:][scored.streams[8000:] == 1] = 2
     monitor = Monitor(names())
-    messages = monitor.see_labels(scored) + monitor.close_step(closed(scored))[:-1]
+    messages = told(monitor, scored) + close(monitor, closed(scored))[:-1]
     assert outline(messages) == [("alarm", "s1"), ("recovered", "s1")]
     assert messages[1]["outcome"] == "silent"
 
 
 def test_streams_past_the_limit_and_events_with_no_time_still_count():
-    scored = replace(flip(honest(9000), 4000, 5000), streams=np.full(9000, -1), times=np.full(9000, np.nan))
+    scored = replace(flip(honest(9000), 4000, 5000), streams=np.full(9000, -1))
+    scored.dates.times[:] = scored.dates.answered_at[:] = np.nan
     alarm, _ = episodes(scored)
     assert (alarm["scope"], alarm["time"], alarm["evidence"]["since"]) == ("model", None, None)
 

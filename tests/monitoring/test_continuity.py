@@ -8,7 +8,7 @@ import pytest
 from driftchain.service.monitoring.messages import AlarmMessage, RecoveredMessage, StepMessage
 from driftchain.service.monitoring.monitor import Monitor
 from driftchain.streams.state.snapshots import Snapshot, seal, unseal
-from tests.monitoring.observed import closed, flip, honest, joined, names, part
+from tests.monitoring.observed import answered, close, closed, flip, honest, joined, names, part, told
 
 STEP, STEPS = 150, 400
 
@@ -25,12 +25,12 @@ def play(piece, restart):
         for start in range(first, last, piece):
             stop = min(start + piece, last)
             # Large batches show a new column early.
-            monitor.see_events(cells[start:stop, : 4 if stop + 20 * piece > 9000 else 3])
-            messages += monitor.see_labels(part(scored, start, stop))
+            monitor.see_events(answered(cells[start:stop, : 4 if stop + 20 * piece > 9000 else 3], start))
+            messages += told(monitor, part(scored, start, stop))
             if restart and start == first and number % 7 == 0:
                 monitor = Monitor(names(), unseal(seal(Snapshot({}, monitor.state())), Snapshot).state)
         step = closed(part(scored, first, last), number, cells[first:last])
-        messages += monitor.close_step(replace(step, margins_after=step.margins_after + cells[first:last, :2] / 9))
+        messages += close(monitor, replace(step, margins_after=step.margins_after + cells[first:last, :2] / 9))
     return messages
 
 
@@ -56,8 +56,8 @@ def test_a_step_message_stays_small_with_many_streams_and_columns():
     monitor, rng = Monitor(names(20_000, 1000)), np.random.default_rng(0)
     for number in range(5):
         scored, cells = honest(2048, 200, seed=number), rng.normal(size=(2048, 1000))
-        monitor.see_events(cells)
-        monitor.see_labels(scored)
-        (message,) = monitor.close_step(closed(scored, number, cells, before=cells[:, :2]))
+        monitor.see_events(answered(cells))
+        told(monitor, scored)
+        (message,) = close(monitor, closed(scored, number, cells, before=cells[:, :2]))
     assert [len(message[name]) for name in ("stream_divergence", "feature_shift", "effect_change")] == [10, 5, 5]
     assert len(json.dumps(message)) < 2500

@@ -17,6 +17,7 @@ from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
+from tests.harness.incidents import HOUR, Orders
 from tests.harness.real_parts import program
 
 CONFIG = EngineConfig(features="linear")
@@ -77,6 +78,7 @@ def test_metrics_say_what_the_engine_did(alarmed):
     assert (read["rejects_total", "bad_json"], read["rejects_total", "bad_time"]) == (2, 0)
     assert [read["latency_seconds_bucket", bound] for bound in ("0.005", "0.25", "+Inf")] == [1, 2, 3]
     assert read["alarms_total", "model"] == read["open_alarms", "stream"] == read["stream_alarm", ODD_NAME] == 1
+    assert read["quality_alarm", ODD_NAME, "cusum"] == 1
     assert {f"{name}_total" for name in engine.counts} | set(engine.gauges()) <= {name for name, *_ in read}
 
 
@@ -88,6 +90,18 @@ def test_a_new_owner_shows_open_alarms_and_counts_only_its_own_work(alarmed):
     names = {name for name, *_ in samples(scrape(status))}
     assert "events_total" in names
     assert not names & {"stream_alarm", "open_alarms", "accuracy", "streams", "feature_shift"}
+
+
+def test_renamed_fields_show_in_the_metrics_before_any_of_their_labels():
+    engine, status = Engine(CONFIG), ModelStatus("m")
+    Orders(12_000, delay=10 * HOUR).break_feed("renamed", 9000).play(engine)
+    status.restored(engine, 0)
+    read = samples(scrape(status))
+    assert read["accuracy", "served"] > 0.72 and read["expected_accuracy", "high"] < 0.65
+    assert read["quality_age_seconds",] == pytest.approx(11 * HOUR, abs=HOUR)
+    # The text format puts labels in alphabetical order.
+    assert read["input_alarm", "amount", "", "missing"] == read["open_alarms", "model"] == 1
+    assert "quality_alarm" not in {name for name, *_ in read}
 
 
 def test_series_do_not_grow_with_streams_classes_or_columns():
@@ -113,7 +127,11 @@ def test_an_alarm_is_one_log_line_whatever_the_stream_is_called(style, capsys, m
     monkeypatch.setattr(logging.root, "level", logging.root.level)
     configure_logging("info", style)
     log_alarms(
-        "m", [{"kind": "step"}, {"kind": "alarm", "scope": "stream", "stream": ODD_NAME, "step": 4, "episode": 1}]
+        "m",
+        [
+            {"kind": "step"},
+            {"kind": "alarm", "scope": "stream", "stream": ODD_NAME, "step": 4, "episode": 1, "summary": ODD_NAME},
+        ],
     )
     (line,) = capsys.readouterr().err.splitlines()
     if style == "auto":

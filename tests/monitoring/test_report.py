@@ -4,6 +4,7 @@ import subprocess
 from html.parser import HTMLParser
 from itertools import islice
 
+import numpy as np
 import pytest
 
 from driftchain.service.cli.fleet import story_events
@@ -11,11 +12,13 @@ from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.monitoring.scoring import Scorecard
 from driftchain.service.replay.batches import replay
+from driftchain.service.report.figures import means
 from driftchain.service.report.page import Report
-from driftchain.service.report.periods import LABELS, PERIODS
+from driftchain.service.report.periods import PERIODS, SCORED
 from driftchain.streams.batch import batch_of
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Event
+from tests.harness.incidents import HOUR, RULE, Orders
 from tests.harness.real_parts import program
 
 HOSTILE = '</title></svg><img src=x onerror="document.title=1"><script>document.title=2</script>&amp;'
@@ -23,9 +26,8 @@ HOSTILE = '</title></svg><img src=x onerror="document.title=1"><script>document.
 
 def report_on(events, title="events", **config):
     engine, report, scorecard = Engine(EngineConfig(features="linear", **config)), Report(title), Scorecard()
-    report.watch(engine)
     for _, output in replay(engine, [batch_of(list(events))]):
-        report.add(output.drift)
+        report.tally.see(output, engine.monitor)
         for scored in output.scored:
             scorecard.add(scored.probabilities, scored.labels)
     return report, scorecard
@@ -72,10 +74,10 @@ def test_a_browser_shows_users_text_as_text_and_needs_nothing_else(tmp_path):
 
 def test_a_long_run_keeps_its_totals_in_bounded_room():
     report, scorecard = report_on(islice(story_events(seed=1), 20_000), step=32)
-    periods = report.periods
-    assert periods.steps > 2 * PERIODS >= 2 * periods.count
-    assert periods.totals[LABELS].sum() == periods.streams[:, 0].sum() == scorecard.answered
-    assert [periods.means().served, periods.means().loss] == pytest.approx([scorecard.accuracy, scorecard.log_loss])
+    periods, mean = report.tally.periods, means(report.totals)
+    assert PERIODS / 5 < len(periods) <= PERIODS and report.events == 20_000
+    assert report.totals[SCORED] == periods.table("streams")[..., 0].sum() == scorecard.answered
+    assert [mean.served, mean.loss] == pytest.approx([scorecard.accuracy, scorecard.log_loss])
     assert f"<b>{scorecard.accuracy:.1%}</b>" in report.html()
 
 
@@ -86,7 +88,7 @@ def test_a_long_run_keeps_its_totals_in_bounded_room():
         ([Event(0, "a", None, {"x": 1.0})], "nothing to score"),
         ([Event(0, "a", None, {"x": 1.0}, "yes")], "none had an answer"),
         ([Event(n, "a", None, {"x": 1.0}, "yes") for n in range(2)], "from 1 stream;"),
-        ([Event(n, "a", None, {"x": 1.0}, "yes") for n in range(300)], "step 0"),
+        ([Event(n, "a", None, {"x": 1.0}, "yes") for n in range(300)], "event 0"),
         ([Event(n, f"s{n % 900}", 60.0 * n, {"x": n % 7}, n % 5) for n in range(3000)], "50 of 900 streams"),
     ],
 )
@@ -94,6 +96,20 @@ def test_odd_runs_still_make_a_page(events, expected):
     html = report_on(events)[0].html()
     assert expected in html
     assert not re.search(r"\b(nan|inf)\b", html)
+
+
+def test_a_late_label_counts_at_the_time_of_its_event():
+    orders, engine, report = (
+        Orders(20_000, delay=10 * HOUR).change_rule(10_000, -RULE),
+        Engine(EngineConfig()),
+        Report(""),
+    )
+    report.tally.see(orders.play(engine), engine.monitor)
+    periods = report.tally.periods
+    accuracy = means(periods.table("totals").T).served
+    first_bad = periods.starts[(accuracy < 0.4) & (periods.starts > orders.times[5000])][0]
+    assert abs(first_bad - orders.times[10_000]) <= periods.length
+    assert np.isnan(accuracy[periods.starts > orders.times[-1] - orders.delay]).all()
 
 
 def test_a_path_that_cannot_be_written_is_a_user_error(tmp_path):

@@ -5,15 +5,15 @@ import pytest
 from sklearn import metrics
 
 from driftchain.service.monitoring.monitor import Monitor
-from tests.monitoring.observed import closed, flip, honest, joined, names
+from tests.monitoring.observed import answered, close, closed, flip, honest, joined, names, told
 
 ROWS = 500
 
 
 def step_message(scored, monitor=None, **step):
     monitor = monitor or Monitor(names(classes=scored.probabilities.shape[1]))
-    monitor.see_labels(scored)
-    return monitor.close_step(closed(scored, **step))[-1]
+    told(monitor, scored)
+    return close(monitor, closed(scored, **step))[-1]
 
 
 def ordinary_cells(rng):
@@ -34,7 +34,7 @@ def settled_monitor(rng, cells=ordinary_cells):
 
 
 def shifts(monitor, cells):
-    monitor.see_events(cells)
+    monitor.see_events(answered(cells))
     return step_message(honest(32), monitor)["feature_shift"]
 
 
@@ -43,7 +43,7 @@ def test_quality_agrees_with_scikit_learn():
     probabilities = rng.dirichlet([3, 2, 2], ROWS)
     labels, majority, last = rng.choice(3, (3, ROWS), p=[0.6, 0.3, 0.1])
     answered = {"probabilities": probabilities, "majority": majority, "repeat_last": last}
-    scored = replace(honest(ROWS), labels=labels, **answered)
+    scored = replace(honest(ROWS), labels=labels, shares=np.full((ROWS, 3), 1 / 3, np.float32), **answered)
     message = step_message(scored)
     answers = {"served": probabilities.argmax(axis=1), "majority": majority, "repeat_last": last}
     for name, scores in {"served": message["quality"], **message["baselines"]}.items():
@@ -141,7 +141,7 @@ def test_feature_shift_needs_no_labels_and_no_step():
     rng, monitor = np.random.default_rng(0), Monitor(names())
     cells = rng.normal(size=(6 * 8192, 4))
     cells[-8192:, 3] += 0.5
-    monitor.see_events(cells)
+    monitor.see_events(answered(cells))
     assert monitor.feature_shift[0]["feature"] == "x3"
     assert monitor.feature_shift[0]["shift"] == pytest.approx(0.197, abs=0.02)  # 2Φ(0.25) − 1
 

@@ -145,7 +145,7 @@ def test_past_the_room_on_disk_an_even_sample_waits(monkeypatch):
     for n, each in enumerate(waiting(60_000)):
         records += [each, *[label(n - 100, "fast")] * (n % 4 == 0), *[label(n - 15_000, "slow")] * (n % 4 == 1)]
     output = model.process(records)
-    late = np.concatenate([part.labels[part.times > START + 35_000] for part in output.scored])
+    late = np.concatenate([part.labels[part.dates.times > START + 35_000] for part in output.scored])
     assert len(output.predictions.positions) == 60_000 and model.counts["events_sampled_out"] > 30_000
     assert late.mean() == pytest.approx(0.5, abs=0.05) and 0.8 < model.fullness <= 1
 

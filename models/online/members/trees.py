@@ -32,7 +32,7 @@ class Saved(TypedDict):
 
 class Trees(Member):
     name = "trees"
-    inputs = (Input("trees", 0.4),)
+    inputs = (Input("trees", 0.4, is_regrown=True),)
     is_nonlinear = needs_history = True
     least_use = 0.0005
 

@@ -18,6 +18,7 @@ TYPICAL_SHARE = 0.2  # that a column's commonest category must have. With none s
 
 class Saved(TypedDict):
     names: list[str]
+    fields: list[list[str]]  # that each cause reads
     of_cells: Ints  # each column's cause, or -1
     of_traits: Ints
     of_stream: int
@@ -30,13 +31,14 @@ class Causes:
         none = np.zeros(0, np.int64)
         self._saved: Saved = saved or {
             "names": [],
+            "fields": [],
             "of_cells": none,
             "of_traits": none,
             "of_stream": -1,
             "typical_cells": np.zeros(0),
             "typical_traits": np.zeros(0, np.float32),
         }
-        self.names = self._saved["names"]
+        self.names, self.fields = self._saved["names"], self._saved["fields"]
 
     def state(self) -> Saved:
         return self._saved
@@ -74,9 +76,12 @@ def causes_of(used: Ints, names: Names, subjects: Ints, history: Samples) -> Cau
     of_traits[traits] = [numbers.setdefault(_phrase(names, *each), len(numbers)) for each in subjects[traits].tolist()]
     rows = np.linspace(0, len(history.labels), min(TYPICAL_ROWS, len(history.labels)), endpoint=False).astype(np.int64)
     of_stream = numbers.setdefault("stream", len(numbers)) if len(set(history.streams[rows].tolist())) > 1 else -1
+    read = dict(zip(of_cells[columns].tolist(), columns[:, None].tolist(), strict=True))
+    read |= zip(of_traits[traits].tolist(), subjects[traits].tolist(), strict=True)
     return Causes(
         {
             "names": list(numbers),
+            "fields": [[name_of(names, at) for at in read.get(cause, []) if at >= 0] for cause in range(len(numbers))],
             "of_cells": of_cells,
             "of_traits": of_traits,
             "of_stream": of_stream,

@@ -23,9 +23,19 @@ class Explainer:
         self._ensemble = ensemble
         self.causes = causes.Causes(saved["causes"] if saved else None)
         self.importance = importance.Importance(saved["importance"] if saved else None)
+        self._reckoned_for: list[float] | None = None
 
     def state(self) -> Saved:
         return {"causes": self.causes.state(), "importance": self.importance.state()}
+
+    @property
+    def reliance(self) -> dict[str, float]:
+        """For each field, the share of the answers' variation that comes from the causes which read it."""
+        if self._reckoned_for is not (shares := self.importance.variation):
+            self._reckoned_for, self._reliance = shares, dict[str, float]()
+            for fields, share in zip(self.causes.fields, shares, strict=True):
+                self._reliance |= {field: self._reliance.get(field, 0.0) + share for field in fields if share}
+        return self._reliance
 
     def find_causes(self, names: Names, subjects: Ints, history: Samples) -> None:
         """Call when the ensemble has come to read other columns or traits."""

@@ -64,6 +64,9 @@ class Importance:
         self.priorities = np.divide(squares, probes, out=np.full(len(probes), np.inf), where=probes > 0)
         totals = unusual * effects / np.maximum(probes, 1e-300)
         shares = (totals / max(totals.sum(), 1e-300)).round(4)
+        # By squares, the small effects that any idle feature has by chance all but vanish.
+        variation = unusual * squares / np.maximum(probes, 1e-300)
+        self.variation: list[float] = (variation / max(variation.sum(), 1e-300)).round(4).tolist()
         self.ranking: list[dict[str, Any]] = [
             {"feature": self._names[cause], "importance": shares.item(cause)}
             for cause in np.argsort(-shares, kind="stable")[:LISTED].tolist()

@@ -19,7 +19,8 @@ from driftchain.service.engine.feedback.delays import Delays
 LATER = 0.56, 0.53
 EVIDENCE = 7.0, 3.0  # if the logarithm of the likelihood ratio for that is so large,
 LONGER = 1.25, 1.15  # and if its mean delay is so many times the others'.
-LIKELIER = 2.5  # added to that logarithm for the commonest class, since good news is usually the slower
+# Added to that logarithm for a class with so many times the others' labels, since good news is usually the slower.
+LIKELIER, FAR_COMMONER = 2.5, 2.0
 COVERAGE = 0.85, 0.75  # the share of events that must get a label in the end, for a guess
 # Above this share of the events the deciding classes are paced too, or too many would first be guessed wrongly.
 COMMON = 0.15, 0.1
@@ -115,7 +116,7 @@ class Planner:
             return "guess", was.slow
 
         is_on = (np.arange(len(chances)) == was.slow).astype(int)
-        evidence[first] += LIKELIER
+        evidence[first] += LIKELIER * (table.labels[first] >= FAR_COMMONER * others)
         is_slow = (chances >= np.take(LATER, is_on)) & (evidence >= np.take(EVIDENCE, is_on))
         is_slow &= ratios >= np.take(LONGER, is_on)
         for slow in sorted(is_slow.nonzero()[0].tolist(), key=lambda label: -chances[label]):

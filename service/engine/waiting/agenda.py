@@ -8,6 +8,7 @@ from driftchain.streams.event import Refusal
 PREDICT: Final = -1  # in place of a label
 # What a label is used for. One that comes when it is due has all three uses at once.
 TEACH, REMEMBER, SCORE = 1, 2, 4
+AGAIN: Final = 8  # beside TEACH, for an event that has had another lesson
 # The rows of the table that the join's loop writes.
 ROW, CLASS, USES, REPLACED, POSITION, COLUMNS = range(6)
 
@@ -22,3 +23,4 @@ class Agenda(NamedTuple):
     positions: Ints  # of the record that called for it
     refusals: list[tuple[int, Refusal]]
     is_repeat: Mask  # by record
+    labels_before: Ints  # for each prediction, since the one before: labels that found their event, and that did not

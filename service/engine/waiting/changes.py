@@ -23,6 +23,7 @@ class Moves(TypedDict):
     classes: Ints
     outputs: int
     step: int
+    more_events: int  # than the old model has answered
 
 
 class Saved(TypedDict):

@@ -9,6 +9,7 @@ from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.feedback import floods, pacing, reviews
 from driftchain.service.engine.feedback.plans import Plan
 from driftchain.service.engine.fingerprints import keys_of
+from driftchain.service.engine.observations import Arrival
 from driftchain.service.engine.waiting import agenda, chains, kinds, labelling, limits, wait_clock
 from driftchain.service.engine.waiting import join_rules as rules
 from driftchain.service.engine.waiting.agenda import Agenda
@@ -47,6 +48,7 @@ class Saved(TypedDict):
     room: int
     pulled_in_at: int  # a count of entries
     now: float
+    heard: list[int]  # since the last event: labels that found theirs, and that did not
     pacing: pacing.Saved
     floods: floods.Saved
     reviews: reviews.Saved
@@ -90,6 +92,7 @@ class Join:
             for name in STORED_TALLIES:
                 ledger.tally[name] = saved["tallies"][name]
             ledger.cursors[:], self.desk["now"] = ledger.places_of(saved["cursors"]), saved["now"]
+            self.desk["joined"], self.desk["strays"] = saved["heard"]
         self.desk["is_timed"] = self._floods.now["is_timed"]
         self._respell(Spellings(classes, saved["spellings"] if saved else ()))
 
@@ -104,6 +107,7 @@ class Join:
             "room": self._room,
             "pulled_in_at": self._pulled_in_at,
             "now": float(self.desk["now"]),
+            "heard": [int(self.desk["joined"]), int(self.desk["strays"])],
             "pacing": self.pacing.state(len(self._classes)),
             "floods": self._floods.state(),
             "reviews": self.reviews.state(),
@@ -177,7 +181,8 @@ class Join:
                 self._counts[name], desk[name] = self._counts[name] + added, 0
         rows, labels, uses, replaced, positions = self._agenda[:, : desk["items"]].copy()
         is_repeat = records[rules.VERDICT] == rules.REPEATED
-        return Agenda(rows, labels, uses, replaced, positions, sorted(refusals.items()), is_repeat)
+        heard = records[rules.JOINED : rules.STRAYS + 1].T.take(positions[labels == agenda.PREDICT], 0)
+        return Agenda(rows, labels, uses, replaced, positions, sorted(refusals.items()), is_repeat, heard)
 
     def review(self, is_needed: bool) -> tuple[bool, bool]:
         """Returns whether the pacing has taken another course, and whether a flood of labels calls for relearning."""
@@ -213,6 +218,14 @@ class Join:
                 class_for(self.spellings.table, desk, spelling)
         self._list_new_classes()
         return self.spellings.classes_of(spellings)
+
+    @property
+    def arrival(self) -> Arrival:
+        """Under `unlabelled_as` all are scored when their wait ends."""
+        plan = self.pacing.plan
+        if plan.kind == "plain" or self._config.unlabelled_as is not None:
+            return "even"
+        return "provisional" if plan[:2] == ("hold", -1) else "by class"
 
     @property
     def default(self) -> int:

@@ -41,7 +41,7 @@ MOST_ITEMS_PER_RECORD: Final = 3 + STRATA + wait_clock.WAITS_PER_WITNESS
 MOST_CHANGES_PER_RECORD: Final = 3 + MOST_ITEMS_PER_RECORD
 TAKEN, REPEATED, TOO_MANY_CLASSES, AMBIGUOUS_LABEL = range(4)
 # The rows of the records' table.
-KIND, ID, STREAM, SPELLING, CONTENT, STATES_TIME, VERDICT = range(7)
+KIND, ID, STREAM, SPELLING, CONTENT, STATES_TIME, JOINED, STRAYS, VERDICT = range(9)
 # So many labels that wait for their events are history that was loaded first, and not a race between two topics.
 LOADED_FIRST: Final = 32
 LONGEST_AGE: Final = 1e300
@@ -163,6 +163,8 @@ def take_records(
             if stream == ANY_STREAM and other >= 0 and not is_known:
                 records[VERDICT, position] = AMBIGUOUS_LABEL
                 return position + 1
+            desk.joined += at >= 0
+            desk.strays += at < 0
             if is_known:
                 desk.labels_duplicate += 1
             elif at >= 0:
@@ -202,6 +204,8 @@ def take_records(
         tally.free -= tally.free > 0
         owners[row], content = NONE, np.int32(records[CONTENT, position] >> 32)
         note(agenda, desk, row, whole(PREDICT), whole(0), no_label)
+        records[JOINED, position], records[STRAYS, position] = desk.joined + (spelling >= 0), desk.strays
+        desk.joined = desk.strays = 0
         is_unknown = at >= 0 and entries[at].content == UNKNOWN_CONTENT and entries[at].state == OPEN and spelling < 0
         if (
             is_unknown
@@ -233,6 +237,7 @@ def take_records(
                 elif spelling >= 0:
                     desk.labels_duplicate += 1
                 else:
+                    records[JOINED, position] += 1
                     spelling, stated = whole(entry.label), entry.since + entry.delay - since
                     is_dated = entry.is_dated and 0 < stated <= clock.wait
                     delay = (stated if is_dated else pace.likely_delay) if is_loaded else 0.0

@@ -8,7 +8,7 @@ from driftchain.models.arrays import Floats, Ints, Mask, Real
 from driftchain.models.compiled import compiled, jitable, whole
 from driftchain.service.engine.feedback.delays import CORRECTIONS, LABELS, bin_of
 from driftchain.service.engine.waiting import agenda as items
-from driftchain.service.engine.waiting.agenda import REMEMBER, SCORE, TEACH
+from driftchain.service.engine.waiting.agenda import AGAIN, REMEMBER, SCORE, TEACH
 from driftchain.service.engine.waiting.entry import IN_MEMORY, NONE, OPEN, SETTLED, Places, Records, touch
 from driftchain.service.engine.waiting.ledger import STRATA
 from driftchain.service.engine.waiting.spellings import class_for, class_of, has_room_for
@@ -28,6 +28,8 @@ COUNTS: Final = (
 DESK = np.dtype(
     [
         *((name, "i8") for name in COUNTS),
+        ("joined", "i8"),  # since the last event: labels that found theirs, and that did not
+        ("strays", "i8"),
         ("items", "i8"),  # on the agenda
         ("position", "i8"),  # of the record in hand
         ("now", "f8"),  # its time or, where events have none, the count of entries
@@ -127,7 +129,7 @@ def attend(
     uses = 0
     if label >= 0:
         if label != taught and not is_held:
-            uses, entry.taught = TEACH, spelling
+            uses, entry.taught = TEACH | AGAIN * (taught >= 0), spelling
             lessons[min(taught + 1, len(is_paced)), row] += 1
             pace.lessons += 1
             desk.labels_guessed += occasion == DUE and not had_label

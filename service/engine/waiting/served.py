@@ -7,7 +7,7 @@ from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.served import ARRAYS, Served
 from driftchain.service.engine.waiting.changes import Change, Changes, Moves
 
-_ARRAYS = *ARRAYS, "baselines", "shares", "compared", "flagged"
+_ARRAYS = *ARRAYS, "baselines", "shares", "compared", "flagged", "serials", "answered_at", "ranks", "lifts"
 _USUAL_ROWS = 49_152
 
 
@@ -20,6 +20,9 @@ class ServedRows(Served):
         self.baselines = np.zeros((0, 2), np.int64)  # the answers of (majority, repeat last)
         self.shares: Singles = np.zeros((0, 0), np.float32)  # the classes' among the labels before it
         self.compared, self.flagged = np.zeros(0, np.float32), np.zeros(0, bool)
+        # For the monitor. The time is the clock's, which a wrong one in the event does not move.
+        self.serials, self.answered_at = np.zeros(0, np.int64), np.zeros(0)
+        self.ranks, self.lifts = np.zeros(0, np.float32), np.zeros(0, np.float32)
 
     def make_room(self, rows: int, columns: int = 0, classes: int = 0, traits: int = 0) -> None:
         if rows > len(self.streams):
@@ -78,6 +81,7 @@ class ServedRows(Served):
         self.inputs = np.zeros((len(self.inputs), moves["outputs"], self.inputs.shape[2]), np.float32)
         self.steps = np.minimum(self.steps, moves["step"])
         self.known[:] = self.stamps[:] = 0
+        self.serials = self.serials + moves["more_events"]
         self._changes.move(moves)
 
     def catch_up(self, changes: Changes, version: int) -> None:

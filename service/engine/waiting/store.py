@@ -209,7 +209,8 @@ class Store:
         """The places of those among a page's entries that still need it."""
         ledger, places = self.ledger, self.ledger.places_of(numbers)
         entries = ledger.entries[places := places[ledger.numbers_at(places) == numbers]]
-        return places.compress(ledger.are_live(entries) & (~ledger.have_rows(entries) | (entries["page"] == serial)))
+        living: Ints = places[ledger.are_live(entries) & (~ledger.have_rows(entries) | (entries["page"] == serial))]
+        return living
 
     def _take_back(self, places: Ints) -> None:
         ledger = self.ledger

@@ -1,0 +1,1 @@
+"""Finds a broken feed, with no need of a label."""
