@@ -59,6 +59,27 @@ groups:
         annotations:
           summary: The model {{ $labels.model }} rejects over 1% of its input.
 
+      - alert: DriftchainInputBroken
+        expr: max by (cluster, namespace, job, model, test, stream, field) (driftchain_input_alarm) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The input of the model {{ $labels.model }} has a fault: {{ $labels.test }}
+            {{- with $labels.field }}, in the field {{ . }}{{ end }}
+            {{- with $labels.stream }}, in the stream {{ . }}{{ end }}.
+
+      - alert: DriftchainNoInput
+        expr: >-
+          sum by (cluster, namespace, job, model) (increase(driftchain_events_total[1h])) == 0
+          and sum by (cluster, namespace, job, model) (increase(driftchain_events_total[1d])) > 500
+          unless sum by (cluster, namespace, job, model) (increase(driftchain_events_total[1h] offset 1d)) < 20
+          unless sum by (cluster, namespace, job, model) (increase(driftchain_events_total[1h] offset 1w)) < 20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The model {{ $labels.model }} has answered no event for an hour, at a time when it usually does.
+
       - alert: DriftchainLabelsUnmatched
         expr: >-
           sum by (cluster, namespace, job, model) (rate(driftchain_labels_unmatched_total[1h]))
@@ -90,14 +111,14 @@ groups:
   - name: driftchain-quality
     rules:
       - alert: DriftchainModelDrift
-        expr: max by (cluster, namespace, job, model) (driftchain_open_alarms{scope="model"}) > 0
+        expr: max by (cluster, namespace, job, model) (driftchain_quality_alarm{stream=""}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: The answers of the model {{ $labels.model }} got worse and have not recovered.
 
       - alert: DriftchainStreamDrift
-        expr: max by (cluster, namespace, job, model, stream) (driftchain_stream_alarm) > 0
+        expr: max by (cluster, namespace, job, model, stream) (driftchain_quality_alarm{stream!=""}) > 0
         for: 10m
         labels: {severity: info}
         annotations:
@@ -111,3 +132,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The model {{ $labels.model }} predicts worse than the class shares alone.
+
+      - alert: DriftchainExpectedDrop
+        expr: >-
+          max by (cluster, namespace, job, model) (driftchain_expected_auc{estimate="high"})
+          < avg by (cluster, namespace, job, model) (quantile_over_time(0.1, driftchain_expected_auc{estimate="value"}[7d])) - 0.05
+          or max by (cluster, namespace, job, model) (driftchain_expected_accuracy{estimate="high"})
+          < avg by (cluster, namespace, job, model) (quantile_over_time(0.1, driftchain_expected_accuracy{estimate="value"}[7d])) - 0.05
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: The model {{ $labels.model }} is far less sure of its answers than it has been all week.
+
+      - alert: DriftchainQualityStale
+        expr: >-
+          max by (cluster, namespace, job, model) (driftchain_quality_age_seconds)
+          > 2 * max by (cluster, namespace, job, model) (quantile_over_time(0.5, driftchain_quality_age_seconds[7d])) + 6 * 3600
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: The quality figures of the model {{ $labels.model }} are about far older events than usual.

@@ -177,9 +177,9 @@ tests:
   - name: a drift that the model soon absorbs wakes nobody
     interval: 1m
     input_series:
-      - {series: 'driftchain_open_alarms{model="good",scope="model"}', values: 0 1x5 0x15}
-      - {series: 'driftchain_open_alarms{model="good",scope="stream"}', values: 1x20}
-      - {series: 'driftchain_open_alarms{model="bad",scope="model"}', values: 0 1x20}
+      - {series: 'driftchain_quality_alarm{model="good",test="cusum"}', values: _ 1x5 stale}
+      - {series: 'driftchain_quality_alarm{model="good",test="cusum",stream="store-4"}', values: 1x20}
+      - {series: 'driftchain_quality_alarm{model="bad",test="ranking"}', values: _ 1x20}
     alert_rule_test:
       - {eval_time: 5m, alertname: DriftchainModelDrift, exp_alerts: []}
       - eval_time: 15m
@@ -191,7 +191,7 @@ tests:
   - name: a stream's alert ends with its episode
     interval: 1m
     input_series:
-      - {series: 'driftchain_stream_alarm{model="bad",stream="store-4"}', values: 1x15 stale}
+      - {series: 'driftchain_quality_alarm{model="bad",test="cusum",stream="store-4"}', values: 1x15 stale}
     alert_rule_test:
       - {eval_time: 5m, alertname: DriftchainStreamDrift, exp_alerts: []}
       - eval_time: 12m
@@ -215,3 +215,51 @@ tests:
         exp_alerts:
           - exp_labels: {model: bad, severity: warning}
             exp_annotations: {summary: The model bad predicts worse than the class shares alone.}
+
+  - name: a fault of the input is named
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_input_alarm{model="good",test="no_labels"}', values: 1x2 stale}
+      - {series: 'driftchain_input_alarm{model="bad",test="unit",field="amount",stream="store-4"}', values: 1x10}
+      - {series: 'driftchain_input_alarm{model="bad",test="rejects"}', values: 1x10}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: DriftchainInputBroken
+        exp_alerts:
+          - exp_labels: {model: bad, test: unit, field: amount, stream: store-4, severity: warning}
+            exp_annotations: {summary: "The input of the model bad has a fault: unit, in the field amount, in the stream store-4."}
+          - exp_labels: {model: bad, test: rejects, severity: warning}
+            exp_annotations: {summary: "The input of the model bad has a fault: rejects."}
+
+  - name: the input stops, and not because it is night
+    interval: 10m
+    input_series:
+      - {series: 'driftchain_events_total{model="good"}', values: 0+100x20 2000x60 2000+100x82 10200x30}
+      - {series: 'driftchain_events_total{model="bad"}', values: 0+100x164 16400x30}
+    alert_rule_test:
+      - eval_time: 30h
+        alertname: DriftchainNoInput
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: "The model bad has answered no event for an hour, at a time when it usually does."}
+
+  - name: the answers lose their certainty, and the labels their pace
+    interval: 5m
+    input_series:
+      - {series: 'driftchain_expected_auc{model="good",estimate="value"}', values: 0.9x240 0.86x12}
+      - {series: 'driftchain_expected_auc{model="good",estimate="high"}', values: 0.92x240 0.88x12}
+      - {series: 'driftchain_expected_auc{model="bad",estimate="value"}', values: 0.9x240 0.6x12}
+      - {series: 'driftchain_expected_auc{model="bad",estimate="high"}', values: 0.92x240 0.63x12}
+      - {series: 'driftchain_quality_age_seconds{model="good"}', values: 432000x130 432000+300x122}
+      - {series: 'driftchain_quality_age_seconds{model="bad"}', values: 3600x130 3600+300x122}
+    alert_rule_test:
+      - eval_time: 21h
+        alertname: DriftchainExpectedDrop
+        exp_alerts:
+          - exp_labels: {model: bad, severity: info}
+            exp_annotations: {summary: The model bad is far less sure of its answers than it has been all week.}
+      - eval_time: 21h
+        alertname: DriftchainQualityStale
+        exp_alerts:
+          - exp_labels: {model: bad, severity: info}
+            exp_annotations: {summary: The quality figures of the model bad are about far older events than usual.}

@@ -98,11 +98,10 @@ class Ranking:
             compare = {"labels": round(shared), **self._measure(_COMPARED, digits)[2], "served": served}
         return own | {"ranked": ranked, "compare": compare}
 
-    def counts_for(self, positive: Positive | None) -> Floats:
-        """Negatives and positives by bin, were this the positive class."""
-        counts = self._counts.copy()
-        turn(self.positive, positive, counts, self._sums.copy())
-        own: Floats = counts[_ALL]
+    @property
+    def counts(self) -> Floats:
+        """Negatives and positives, by bin."""
+        own: Floats = self._counts[_ALL]
         return own
 
     def clear(self) -> None:

@@ -5,11 +5,11 @@ from typing import Any
 _NAMES_SAID = 3
 _OUTCOMES = {"restored": "restored", "settled": "taken as normal from now on", "silent": "fell silent"}
 _OF_FIELDS = {
-    "missing": "is missing",
-    "type": "has changed its type",
-    "stuck": "is stuck at one value",
-    "unit": "seems to have another unit",
-    "unknown": "is full of unknown values",
+    "missing": "went missing",
+    "type": "changed type",
+    "stuck": "stuck at one value",
+    "unit": "changed scale",
+    "unknown": "filled with unknown values",
 }
 
 
@@ -19,7 +19,10 @@ def summary_of(message: dict[str, Any]) -> str:
         after = f"{evidence['events']:,} events" if "events" in evidence else f"{evidence['labels']:,} labels"
         return f"{_OUTCOMES[message['outcome']]} after {after}"
     if (test := evidence["test"]) in _OF_FIELDS:
-        fields = _listed([_field(each) for each in evidence["fields"]])
+        fields = ", ".join(
+            f"{_listed([_field(each) for each in evidence['fields'] if each['fault'] == fault])} {_OF_FIELDS[fault]}"
+            for fault in dict.fromkeys(each["fault"] for each in evidence["fields"])
+        )
         where = f" in {_listed(evidence['streams'])}" if message["scope"] == "model" and "streams" in evidence else ""
         return f"{fields}{where}; {evidence['weight']:.0%} of the answers' variation comes from there"
     if test == "silent":
@@ -43,7 +46,7 @@ def summary_of(message: dict[str, Any]) -> str:
 
 def _field(fault: dict[str, Any]) -> str:
     size = f" (about {fault['times_usual']:g} times its usual size)" if "times_usual" in fault else ""
-    return f"{fault['field']} {_OF_FIELDS[fault['fault']]}{size}"
+    return f"{fault['field']}{size}"
 
 
 def _listed(names: list[str]) -> str:

@@ -71,13 +71,14 @@ def line_chart(
     bands: Sequence[Band],
     height: int,
     ribbon: Floats | None = None,
+    shown: Sequence[float] = (),
 ) -> Markup:
     """`lines` maps a style to its values, one for the periods between each pair of `edges`. NaN breaks a line.
 
-    `ribbon` has the lower and the upper end of an interval.
+    `ribbon` has the lower and the upper end of an interval. The axis takes in the `shown` values too.
     """
     top, bottom = 24, height - 26
-    values = np.concatenate([*lines.values(), *(() if ribbon is None else ribbon)])
+    values = np.concatenate([*lines.values(), shown, *(() if ribbon is None else ribbon)])
     levels = _round_levels(float(np.nanmin(values)), float(np.nanmax(values)))
 
     def y(value: float) -> float:

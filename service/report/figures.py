@@ -73,13 +73,15 @@ class Figures:
     def _of_answers(self) -> dict[str, Any]:
         whole, ranking = self._whole, self._ranking or self._periods.rankings([0])[0]
         figures, expected = ranking.figures(), self._periods.rankings([0], expected=True)[0].figures()
-        has_ranking = figures["auc"] is not None
+        # A model of many classes had a positive one while it knew only two.
+        has_ranking = figures["auc"] is not None and 2 * figures["ranked"]["labels"] > whole[SCORED]
         leading = figures if has_ranking else expected
+        is_ranked = has_ranking or (expected["auc"] is not None and 2 * expected["ranked"]["labels"] > whole[ANSWERS])
         return {
             "ranking": figures if has_ranking else None,
-            "ranked": leading["ranked"] if leading["auc"] is not None else None,
-            "is_rare": leading["auc"] is not None and is_rare(leading),
-            "ranking_over_time": leading["auc"] is not None and self._ranking_over_time(leading["ranked"]["rate"]),
+            "ranked": leading["ranked"] if is_ranked else None,
+            "is_rare": is_ranked and is_rare(leading),
+            "ranking_over_time": is_ranked and self._ranking_over_time(leading["ranked"]["rate"]),
             "curve": has_ranking and _curve(ranking, figures),
             "importance": self._tally.importance,
             "means": means(whole),
@@ -103,7 +105,7 @@ class Figures:
             + self._lines(
                 "Log loss", columns, {"majority": mean.majority_loss, "served": mean.loss}, "{:.3f}".format, 160
             )
-            + self._lines("Has a label", columns, labelled, "{:.0%}".format, 130)
+            + self._lines("Has a label", columns, labelled, "{:.0%}".format, 130, shown=(0, 1))
         )
 
     def _ranking_over_time(self, rate: float) -> Markup:
@@ -134,6 +136,7 @@ class Figures:
         show: Callable[[float], str],
         height: int,
         error: Floats | None = None,
+        shown: tuple[float, ...] = (),
     ) -> Markup:
         """`error` is that of the expected line."""
         if np.isnan(list(lines.values())).all():
@@ -142,7 +145,7 @@ class Figures:
             None if error is None else (lines["expected"] + np.outer([-_DEVIATIONS, _DEVIATIONS], error)).clip(0, 1)
         )
         bands = list(map(self._band, self._shown))
-        return charts.line_chart(title, self._timeline, columns.edges, lines, show, bands, height, ribbon)
+        return charts.line_chart(title, self._timeline, columns.edges, lines, show, bands, height, ribbon, shown)
 
     def _streams(self) -> dict[str, Any]:
         table, alarmed = self._periods.table("streams"), {each["stream"] for each in self._episodes}
@@ -206,12 +209,14 @@ class Figures:
 
     def _span(self) -> dict[str, str | None]:
         labelled, length = np.flatnonzero(self._totals[:, LABELS] > 0), self._periods.length
+        are_dates = self._periods.is_timed and not (self._starts % 86_400).any() and length < 86_400
+        length *= not are_dates
         ends = (
             self._starts[0],
             self._starts[-1] + length,
             self._starts[labelled[-1]] + length if len(labelled) else None,
         )
-        pattern = "%Y-%m-%d %H:%M" + ":%S" * (length < 60)
+        pattern = "%Y-%m-%d" if are_dates else "%Y-%m-%d %H:%M" + ":%S" * (length < 60)
         return {
             name: None if at is None else self._moment(at, pattern)
             for name, at in zip(("first", "last", "labelled"), ends, strict=True)

@@ -25,6 +25,7 @@ from tests.harness.real_parts import program, wait_for
 ROOT = Path(__file__).parents[2]
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/driftchain.json").read_text())
 EVENTS = 87 * EVENTS_AN_HOUR  # the single stream's episode is open by then
+REJECTS = 300  # enough for an alarm
 
 pytestmark = pytest.mark.slow
 
@@ -87,9 +88,9 @@ def prometheus(broker, tmp_path_factory):
         stack.enter_context(running(["driftchain", *serve, "--metrics-port", str(metrics_port)], env=environment))
         wait_for(lambda: server.value("driftchain_events_total") == 0, what="the first scrape")
         subprocess.run([*services["producer"]["entrypoint"], produce], env=environment, check=True)
-        send_records(KafkaSettings(bootstrap_servers=broker), name, [(None, b"{not json")])
         wait_for(lambda: server.value("driftchain_labels_learned_total") == EVENTS, what="every label")
-        wait_for(lambda: server.value("sum(driftchain_rejects_total)") == 1, what="the reject")
+        send_records(KafkaSettings(bootstrap_servers=broker), name, [(None, b"{not json")] * REJECTS)
+        wait_for(lambda: server.value("sum(driftchain_rejects_total)") == REJECTS, what="the rejects")
         time.sleep(0.4)  # range queries look at whole steps of time
         yield server
 
@@ -107,7 +108,8 @@ def test_every_query_of_the_dashboard_has_data(prometheus):
 
 def test_the_drifts_reach_prometheus(prometheus):
     assert prometheus.value("driftchain_events_total") == EVENTS
-    assert [prometheus.value(f'driftchain_alarms_total{{scope="{scope}"}}') for scope in ("model", "stream")] == [1, 1]
+    assert [prometheus.value(f'driftchain_alarms_total{{scope="{scope}"}}') for scope in ("model", "stream")] == [2, 1]
+    assert prometheus.value('driftchain_input_alarm{test="rejects"}') == 1
     (alarms,) = [panel for panel in DASHBOARD["panels"] if panel["title"] == "Alarms"]
     assert set(prometheus.history(alarms["targets"][0]["expr"])) == {0, 1}
     assert prometheus.value('driftchain_stream_alarm{stream="machine-07"}') == 1

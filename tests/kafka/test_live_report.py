@@ -35,7 +35,7 @@ def test_each_event_counts_once_through_crashes_and_a_reset(deployment):
         run.feed(events(range(1600, 2000), name="renamed"))
         run.feed(events(range(2000, 2010), name="renamed"))
     page = page_of(deployment)
-    assert "Open alarms" in page and "x is missing" in page
+    assert "Open alarms" in page and "x went missing" in page
 
     state.reset(deployment.settings)
     with Run(deployment) as run:
@@ -44,7 +44,7 @@ def test_each_event_counts_once_through_crashes_and_a_reset(deployment):
     page = page_of(deployment)
     assert events_in(page) == 3000
     assert "Open alarms" not in page and "ended when the state was replaced" in page
-    assert 600 <= events_in(page := page_of(deployment, "10h")) < 630 and "x is missing" not in page
+    assert 600 <= events_in(page := page_of(deployment, "10h")) < 630 and "x went missing" not in page
 
 
 @pytest.mark.slow

@@ -102,3 +102,9 @@ def test_neither_batches_nor_restarts_change_what_is_said_of_a_bad_week():
             engine = Engine(config, unseal(seal(Snapshot({}, engine.state())), Snapshot).state)
     assert pieces == feed.play(features="linear").drift
     assert len({each["evidence"]["test"] for each in pieces if each["kind"] == "alarm"}) >= 8
+
+
+def test_an_old_fault_of_no_weight_does_not_date_a_new_one():
+    feed = orders().break_feed("stuck", 2000, field="noise").break_feed("missing", AT, UNTIL)
+    alarm, _ = about_input(feed)
+    assert abs(alarm["evidence"]["since_event"] - AT) < 20 and "noise" not in alarm["summary"]

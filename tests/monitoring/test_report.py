@@ -112,6 +112,12 @@ def test_a_late_label_counts_at_the_time_of_its_event():
     assert np.isnan(accuracy[periods.starts > orders.times[-1] - orders.delay]).all()
 
 
+def test_many_classes_have_no_section_on_one_of_them():
+    events = [Event(n, "a", None, {"x": n % 7}, n % (2 if n < 100 else 7)) for n in range(9000)]
+    assert "Finding class" in report_on(events[:100])[0].html()
+    assert "Finding class" not in report_on(events)[0].html()
+
+
 def test_a_path_that_cannot_be_written_is_a_user_error(tmp_path):
     with pytest.raises(UserError, match=r"cannot write the report.*No such file"):
         Report("events").write(tmp_path / "missing" / "report.html")

@@ -176,15 +176,22 @@ def _has_lasted(since: Moment, now: Moment) -> bool:
 
 def _gathered(faults: list[Fault], open: list[Known]) -> Iterable[tuple[str | None, list[Fault]]]:
     """Those that make an alarm together, the weightiest first, with the stream that it is about."""
-    by_stream: dict[str | None, list[Fault]] = {}
+    groups: list[tuple[str | None, list[Fault]]] = []
     streams = Counter((fault.name, fault.field) for fault in faults)
     # Streams fall silent one by one for reasons of their own, but a field seldom fails so.
     streams.update((known["test"], known["field"]) for known in open if known["field"] is not None)
     for fault in sorted(faults, key=lambda fault: -fault.weight):
-        by_stream.setdefault(None if streams[fault.name, fault.field] >= MANY_STREAMS else fault.stream, []).append(
-            fault
-        )
-    return [(stream, own) for stream, own in by_stream.items() if _weight(own) >= own[0].least_weight]
+        stream = None if streams[fault.name, fault.field] >= MANY_STREAMS else fault.stream
+        if group := next((own for where, own in groups if where == stream and _are_one(own[0], fault)), None):
+            group.append(fault)
+        else:
+            groups.append((stream, [fault]))
+    return [(stream, own) for stream, own in groups if _weight(own) >= own[0].least_weight]
+
+
+def _are_one(first: Fault, second: Fault) -> bool:
+    is_alike = (first.name, first.field) == (second.name, second.field)
+    return is_alike or abs(first.since.serial - second.since.serial) <= TOGETHER
 
 
 def _weight(faults: list[Fault]) -> float:
