@@ -22,6 +22,8 @@ MAX_STREAM_ALARMS = 50
 _OTHERS_AFFECTED, _OTHERS_UNHARMED = 6.0, -2.0
 _LONGEST_WAIT_FOR_OTHERS = 512
 _WINDOWS_TO_SETTLE = 32
+_PROBED = 32  # labels, to see whether they come in the order of their events
+_FOR_MORE_LOOKS = 1.0  # on the threshold
 # An episode is over once the log loss is at most this many times what it was, plus the slack.
 _RESTORED_RATIO, _RESTORED_SLACK = 1.15, 0.03
 _SILENT_LABELS_PER_STREAM = 1000
@@ -140,16 +142,10 @@ class ErrorWatch:
         scope = int(row != MODEL)
         progress = [tests.progress(track, scope, totals, test) for test in range(len(tests.SPOILED_SHARES))]
         test = int(np.argmax(progress))
-        if progress[test] <= 1 or (blamed := self._blame(row, test)) is None:
+        if progress[test] <= 1 or (blamed := self._blame(row, test, self._of_climb(row, test))) is None:
             return None
-        evidence = {
-            "test": "chain_cusum" if test == CHAIN else "cusum",
-            "labels": int(track["run_labels"][test]),
-            "accuracy": round(float(1 - track["run_errors"][test] / track["run_labels"][test]), 4),
-            "accuracy_before": round(float(1 - track["calm_error"]), 4),
-            "log_likelihood_ratio": round(float(track["cusum"][test]), 1),
-            "threshold": round(float(tests.threshold(totals, scope, test)), 1),
-        }
+        run = track["run_labels"][test], track["run_errors"][test], track["cusum"][test]
+        evidence = self._evidence(row, test, *run, tests.threshold(totals, scope, test))
         self._waited, since = 0, self._since(row, blamed, test)
         self._restart_tests(row)
         # A stream that the shared chain fits badly, or a newcomer that it serves badly, has not changed.
@@ -165,12 +161,46 @@ class ErrorWatch:
         recent = recent if blamed == MODEL else recent[recent["row"] == blamed]
         return likeliest_change(recent["serial"], recent["time"], recent["log_ratio"][:, test])
 
-    def _blame(self, row: int, test: int) -> int | None:
-        """The row that the alarm belongs to, or None while the other streams have said too little to tell."""
-        labels, streams = int(self._totals["labels"][0]), int(self._totals["streams"][0])
+    def _of_climb(self, row: int, test: int) -> tests.Records:
+        labels = int(self._totals["labels"][0])
         first = max(int(self._table["onset"][row, test]), labels - tests.RECENT_LABELS)
-        recent = self._recent[np.arange(first, labels) % tests.RECENT_LABELS]
-        rows = recent["row"].astype(np.int64)
+        recent: tests.Records = self._recent[np.arange(first, labels) % tests.RECENT_LABELS]
+        return recent
+
+    def _check_in_event_order(self) -> Finding | None:
+        """Where delays vary, the labels of a change come thinly among those of older answers, which hide them."""
+        totals, recent = self._totals[0], self._recent
+        if totals["labels"] < len(recent) or np.count_nonzero(np.diff(recent["serial"][:_PROBED]) < 0) < _PROBED / 8:
+            return None
+        recent = recent[
+            (recent["serial"] >= totals["grown_at"]) & (self._table["alarmed"][recent["row"].astype(int)] == 0)
+        ]
+        recent = recent[(-recent["serial"]).argsort(kind="stable")]
+        sums = recent["log_ratio"][:, :CHAIN].cumsum(axis=0)
+        thresholds = np.array([tests.threshold(totals, 0, test) + _FOR_MORE_LOOKS for test in range(CHAIN)])
+        if not (sums > thresholds).any():
+            return None
+        oldest, test = map(int, np.unravel_index(np.argmax(sums - thresholds), sums.shape))
+        if self._blame(MODEL, test, recent := recent[: oldest + 1]) != MODEL:
+            return None
+        errors = int(np.count_nonzero(recent["log_ratio"][:, test] > 0))
+        evidence = self._evidence(MODEL, test, len(recent), errors, sums[oldest, test], thresholds[test])
+        self._waited, since = 0, Moment(float(recent["time"][-1]), int(recent["serial"][-1]))
+        return self._begin(MODEL, since, evidence, float(self._table["calm_loss"][MODEL]))
+
+    def _evidence(self, row: int, test: int, labels: float, errors: float, log_ratio: float, limit: float) -> Message:
+        return {
+            "test": "chain_cusum" if test == CHAIN else "cusum",
+            "labels": int(labels),
+            "accuracy": round(float(1 - errors / labels), 4),
+            "accuracy_before": round(float(1 - self._table["calm_error"][row]), 4),
+            "log_likelihood_ratio": round(float(log_ratio), 1),
+            "threshold": round(float(limit), 1),
+        }
+
+    def _blame(self, row: int, test: int, recent: tests.Records) -> int | None:
+        """The row that the alarm belongs to, or None while the other streams have said too little to tell."""
+        rows, streams = recent["row"].astype(np.int64), int(self._totals["streams"][0])
         suspect = row
         if row == MODEL:
             weights = recent["log_ratio"][:, test] * (self._table["alarmed"][rows] == 0)
@@ -195,6 +225,8 @@ class ErrorWatch:
             totals[name] = 0
         if MODEL in self._open:
             return None
+        if finding := self._check_in_event_order():
+            return finding
         if rise := self._slow_rise.see(block := LossBlock(loss, error, *self._label, baseline)):
             last_time = past_hours.loss_last_time(self._hours, rise.before.time, block.time)
             if last_time < (rise.before.loss + rise.after.loss) / 2:

@@ -19,6 +19,12 @@ def test_one_change_is_one_episode_dated_by_its_events(hours):
     assert seconds_of(recovery["evidence"]["until"]) > orders.times[at] + orders.delay
 
 
+def test_a_change_is_found_in_labels_that_come_in_no_order():
+    orders = Orders(24_000, delay=15 * HOUR, is_delay_random=True).change_rule(22_000)
+    [alarm] = orders.episodes()
+    assert abs(alarm["evidence"]["since_event"] - 22_000) < STEP
+
+
 def test_the_answers_follow_a_reversed_rule_as_soon_as_its_late_labels_come():
     orders = Orders(26_000, delay=10 * HOUR).change_rule(12_000, -RULE)
     predictions = orders.play().predictions

@@ -36,7 +36,7 @@ class Saved(TypedDict):
 
 class Tiles(Member):
     name = "tiles"
-    inputs = (Input("tiles", 0.2),)
+    inputs = (Input("tiles", 0.2, is_regrown=True),)
     is_nonlinear = needs_history = True
     least_use = 0.0005
 
