@@ -145,7 +145,7 @@ class Blend:
         """Write each prediction's probabilities, and learn each label. An input that is not finite is left out."""
         _run(
             rows, labels, classes, served.known, served.inputs, served.probabilities, spoiled,
-            self._bias, thinning, self._priors, self._is_whole, self._floors, self.leans, self._ridge,
+            self._bias, thinning, self._replaced, self._is_whole, self._floors, self.leans, self._ridge,
             self._standings, self._weights, self._gradient, self._hessian,
             self._exposure, self._totals, self._recent_errors, self._scratch, self._terms,
         )  # fmt: skip
@@ -207,6 +207,7 @@ class Blend:
     def _fit_to_classes(self) -> None:
         scales = [1.0 if each.is_vote or len(self._standings) == 2 else 0.5 for each in self.inputs]
         self._priors = np.array([each.prior for each in self.inputs]) * scales * ~self._is_whole
+        self._replaced = self._priors * [not each.is_extra for each in self.inputs]
         self._scratch = np.empty((len(self.inputs) + 3, max(len(self.inputs) + 1, len(self._standings))))
         self._terms = np.empty((len(self._standings), len(self.inputs)))
 

@@ -310,7 +310,17 @@ class Ensemble:
                 served.traits,
             )
             whole = Turn(
-                rows, rows, streams, labels, margins, self.classes, self._cache.features, cells, traits, served.inputs
+                rows,
+                rows,
+                streams,
+                labels,
+                margins,
+                self.classes,
+                self._cache.features,
+                cells,
+                traits,
+                served.words,
+                served.inputs,
             )
             thinned = whole if kept is None else whole.only(kept)
             thinned.places, learned = self._find_features(

@@ -23,6 +23,8 @@ class Input(NamedTuple):
     rare_prior: float = 0.0  # such an input's weight once a class has proved rare
     # It is fitted anew all at once. Had a stale one earned a weight below 0, the new one's answers would be reversed.
     is_regrown: bool = False
+    # It tells of something that no whole answer has seen, so none of those takes its place.
+    is_extra: bool = False
 
 
 class Refit(NamedTuple):

@@ -5,7 +5,19 @@ import numpy as np
 from driftchain.models.arrays import Floats, Ints, grown
 from driftchain.models.online.class_change import ClassChange
 
-ARRAYS = "cells", "streams", "times", "traits", "steps", "is_remembered", "stamps", "known", "inputs", "probabilities"
+ARRAYS = (
+    "cells",
+    "streams",
+    "times",
+    "traits",
+    "words",
+    "steps",
+    "is_remembered",
+    "stamps",
+    "known",
+    "inputs",
+    "probabilities",
+)
 
 
 class Served:
@@ -19,6 +31,7 @@ class Served:
         self.times, self.traits = np.empty(count), np.empty((count, traits), np.float32)
         self.times.fill(np.nan)
         self.traits.fill(np.nan)
+        self.words = np.empty((count, 0), np.float32)
         self.steps = np.zeros(count, np.int64)  # in which each was answered
         self.is_remembered = np.zeros(count, bool)  # the memory has taken the event in
         self.stamps = np.zeros(count, np.int64)  # in the feature cache

@@ -21,6 +21,7 @@ class Turn(msgspec.Struct, gc=False):
     features: Features
     cells: Floats
     traits: Singles
+    words: Singles
     inputs: Singles  # rows by outputs by the blend's inputs; a prediction writes them
     is_rest: bool = False  # the member is not being asked, so it may leave out what a return to work would undo
 

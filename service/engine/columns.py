@@ -1,16 +1,18 @@
 """Turns a batch's cells into a matrix with a fixed place for each column, with no declared schema."""
 
 import math
+from collections import Counter
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftchain.models.arrays import Floats, Ints, Mask
+from driftchain.models.arrays import Floats, Ints, Mask, Singles
 from driftchain.models.compiled import compiled
 from driftchain.models.memory.entities import STREAM
 from driftchain.service.engine import column_admission
 from driftchain.service.engine.fingerprints import SPREAD, checksum, mixed
+from driftchain.service.engine.texts import list_of, words_of
 from driftchain.streams.batch import Cells
 from driftchain.streams.decode.field_map import matches
 from driftchain.streams.decode.topics import COMPARED
@@ -22,14 +24,21 @@ _LARGEST_CHECKSUM = 0xFFFFFFFF
 # For each of a batch's names: its checksum, the slots of its numbers and of its text, the rows they start at, its role.
 _CHECKSUM, _SLOT, _FIRST_ROW, _ROLE = 0, 1, 3, 5
 _MANY_TEXTS = 1024
-_FEATURE, _ID, _COMPARED = range(3)
+# A list's first so many items get columns, and its others are only words.
+ITEMS_WITH_COLUMNS = 64
+_FEATURE, _ID, _COMPARED, _ITEM, _SPARE_ITEM = range(5)
 
 
 class Encoded(NamedTuple):
     cells: Floats  # rows by columns, NaN where missing
     fingerprints: Ints  # of each row's cells, those with no column included
-    ignored: Ints  # each row's cells that have no column
+    unplaced: Ints  # each row's cells that might earn a column
+    ignored: Ints  # those among them that are lost meanwhile: a list's item is still a word
     compared: Floats  # each row's probability from another model, or NaN
+    words: Singles
+
+    def only(self, rows: Ints) -> "Encoded":
+        return Encoded._make(each[rows] for each in self)
 
 
 class Saved(TypedDict):
@@ -68,10 +77,10 @@ class Columns:
     def take(self, cells: Cells, first_event: int, now: int) -> Encoded:
         """The same, but new names may earn a column. `first_event` counts the events before these."""
         encoded = self._encode(cells, self._places(cells.names), self._slots.seen, now)
-        if not np.count_nonzero(encoded.ignored):
+        if not np.count_nonzero(encoded.unplaced):
             return encoded
         places = self._places(cells.names).copy()
-        rows, size = encoded.ignored.nonzero()[0], 1
+        rows, size = encoded.unplaced.nonzero()[0], 1
         # In growing parts, since the first row mostly settles all.
         while len(rows):
             before = len(self._slots)
@@ -80,7 +89,7 @@ class Columns:
             if len(self._slots) > before:
                 self._describe()
                 encoded = self._encode(cells, places, self._slots.seen, now)
-                rows = rows[encoded.ignored[rows] > 0]
+                rows = rows[encoded.unplaced[rows] > 0]
         return encoded
 
     def adopt(self, columns: list[tuple[str, bool] | None], now: int) -> None:
@@ -115,19 +124,20 @@ class Columns:
         names = map(cells.names.__getitem__, fields)
         for row, name, field, is_text in sorted(zip(owners[is_new].tolist(), names, fields, kinds, strict=True)):
             key = "nt"[is_text] + name
-            if key not in self._slots and self._admission.allows(key, first_event + row, self._slots.is_crowded):
+            if key in self._slots or self._items[list_of(name)] >= ITEMS_WITH_COLUMNS:
+                continue
+            if self._admission.allows(key, first_event + row, self._slots.is_crowded):
                 places[field, _SLOT + is_text], places[field, _FIRST_ROW + is_text] = self._slots.take(key), row
+                self._items.update(filter(None, [key in self._slots and list_of(name)]))
 
     def _encode(self, cells: Cells, places: Ints, seen: Ints, now: int) -> Encoded:
         count = len(cells.ends)
         if len(cells.texts) > _MANY_TEXTS and len(cells.texts) > (cells.ends - cells.starts).sum():
             cells = cells.with_own_texts()  # it is a slice of a far larger batch
-        encoded = Encoded(
-            np.empty((count, len(self.names))), np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
-        )
+        out = np.empty((count, len(self.names))), *np.empty((3, count), np.int64), np.empty(count)
         texts = np.array(list(map(checksum, cells.texts)), np.float64)
-        _encode(cells.starts, cells.ends, cells.fields, cells.values, cells.is_text, texts, places, seen, now, *encoded)
-        return encoded
+        _encode(cells.starts, cells.ends, cells.fields, cells.values, cells.is_text, texts, places, seen, now, *out)
+        return Encoded._make((*out, words_of(cells, places[:, _ROLE] == _ID)))
 
     def _places(self, names: list[str]) -> Ints:
         if names != self._last_names:
@@ -139,12 +149,15 @@ class Columns:
         return self._last_places
 
     def _role(self, name: str) -> int:
+        if parent := list_of(name):
+            return _SPARE_ITEM if self._items[parent] >= ITEMS_WITH_COLUMNS else _ITEM
         return _COMPARED if name == COMPARED else _ID if self._entities and matches(self._entities, name) else _FEATURE
 
     def _describe(self) -> None:
         keys = self._slots.names
         self.names[:] = [key and key[1:] for key in keys]
         self.is_text[:] = [key is not None and key[0] == "t" for key in keys]
+        self._items = Counter[str | None](filter(None, (list_of(name) for name in self.names if name)))
         self._last_names = None
         self.ids = None
         if self._entities is not None:
@@ -173,13 +186,14 @@ def _encode(
     now: int,
     matrix: Floats,
     fingerprints: Ints,
+    unplaced: Ints,
     ignored: Ints,
     compared: Floats,
 ) -> None:
     for row in range(len(starts)):
         for column in range(matrix.shape[1]):
             matrix[row, column] = math.nan
-        fingerprint = ignored[row] = 0
+        fingerprint = unplaced[row] = ignored[row] = 0
         compared[row] = math.nan
         for cell in range(np.uint64(starts[row]), np.uint64(ends[row])):
             if not abs(values[cell]) < math.inf:
@@ -197,7 +211,8 @@ def _encode(
                 )
             slot = places[field, _SLOT + kind]
             if slot < 0 or row < places[field, _FIRST_ROW + kind]:
-                ignored[row] += 1
+                unplaced[row] += places[field, _ROLE] != _SPARE_ITEM
+                ignored[row] += places[field, _ROLE] < _ITEM
             else:
                 matrix[row, slot], seen[slot] = value, now
         fingerprints[row] = fingerprint

@@ -268,13 +268,13 @@ class Engine:
         # 2. Give each event its row, and bring back those of the older events that labels are for.
         predictions = (agenda.labels == PREDICT).nonzero()[0]
         answered, rows, served = agenda.positions[predictions], agenda.rows[predictions], self._served
-        cells, compared = encoded.cells, encoded.compared
-        if len(answered) < len(cells):
-            cells, compared = cells[own := event_positions.searchsorted(answered)], compared[own]
+        if len(answered) < len(encoded.cells):
+            encoded = encoded.only(event_positions.searchsorted(answered))
+        cells = encoded.cells
         streams = self._model.take_streams(batch.streams[answered])
         times = np.where(np.isnan(batch.times[answered]), clocks[predictions], batch.times[answered])
         served.make_room(int(self._store.ledger.tally["rows"]), cells.shape[1], len(self.classes))
-        served.store(rows, cells, streams, times, compared, agenda.is_repeat[answered])
+        served.store(rows, encoded, streams, times, agenda.is_repeat[answered])
         self._store.bring_in(agenda.rows)
         own = (agenda.labels == PREDICT) | (agenda.uses & TEACH > 0)
         items = agenda.rows[own]

@@ -89,7 +89,7 @@ def _from_1(state: State, config: EngineConfig) -> State:
             "review_at": 0,
             "offered_traits": np.zeros(0, np.int64),
             "buffer": {
-                name: [[*part, np.zeros((len(part[0]), 0), np.float32)] for part in parts]
+                name: [[*part, *np.zeros((2, len(part[0]), 0), np.float32)] for part in parts]
                 for name, parts in state["buffer"].items()
             },
             "events": state["counts"]["events"],
@@ -137,7 +137,7 @@ def _served_from_1(saved: State, outputs: int, class_counts: Ints, now: float) -
     served.inputs = grown(saved["inputs"], 0, outputs)[:, :outputs]
     shares = (class_counts + 1) / (class_counts.sum() + max(len(class_counts), 2))
     served.shares = np.tile(grown(shares, served.probabilities.shape[1]).astype(np.float32), (rows, 1))
-    served.times, served.traits = np.full(rows, now), np.zeros((rows, 0), np.float32)
+    served.times, (served.traits, served.words) = np.full(rows, now), np.zeros((2, rows, 0), np.float32)
     served.compared, served.flagged = np.full(rows, np.nan, np.float32), np.zeros(rows, bool)
     # All were answered before any alarm that is still to come.
     served.serials, served.answered_at = np.zeros(rows, np.int64), served.times

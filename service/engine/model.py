@@ -124,8 +124,8 @@ class Model:
         """Answer these events and change nothing. A column or stream that the model has not met is passed over."""
         encoded, found = self.columns.read(cells), [self.streams.find(name, -1) for name in streams.values]
         known = streams.lookup(found, -1)
-        served = self.ensemble.blank_rows(encoded.cells, known, len(self.classes.spellings), len(self.memory.subjects))
-        if -1 not in found and not np.count_nonzero(encoded.ignored):
+        served = self._blank_rows(encoded, known)
+        if -1 not in found and not np.count_nonzero(encoded.unplaced):
             served.complete_at = self._slot_changes
         if times is not None:
             served.times = times
@@ -143,8 +143,14 @@ class Model:
 
     def take_events(self, cells: Cells, streams: Coded[str]) -> Served:
         """Rows for `run`. The events' streams and columns may become the model's."""
-        matrix, taken = self.take_cells(cells).cells, self.take_streams(streams)
-        return self.ensemble.blank_rows(matrix, taken, len(self.classes.spellings), len(self.memory.subjects))
+        return self._blank_rows(self.take_cells(cells), self.take_streams(streams))
+
+    def _blank_rows(self, encoded: Encoded, streams: Ints) -> Served:
+        served = self.ensemble.blank_rows(
+            encoded.cells, streams, len(self.classes.spellings), len(self.memory.subjects)
+        )
+        served.words = encoded.words
+        return served
 
     def take_again(self, served: Served) -> bool:
         """As `take_events`, for rows that `predict` gave. False if they will not do, and must be read again."""
@@ -298,10 +304,8 @@ class Model:
         else:
             samples = self.ensemble.run(served, rows, streams, labels)
         if len(samples):
-            own = rows[samples]
-            self._buffer.add(
-                Samples(served.cells.take(own, 0), streams[samples], labels[samples], served.traits.take(own, 0))
-            )
+            cells, traits, words = (each.take(rows[samples], 0) for each in (served.cells, served.traits, served.words))
+            self._buffer.add(Samples(cells, streams[samples], labels[samples], traits, words))
         if shares is not None or not self.classes.are_in_order:
             self._spread_over_classes(served, answered, shares)
         return effects
@@ -323,16 +327,16 @@ class Model:
         served.probabilities[rows] = by_class
 
     def _add_classes(self, served: Served, count: int) -> None:
-        if change := self.ensemble.add_classes(count, *self._history(), self._buffer.open_rows):
+        if change := self.ensemble.add_classes(count, *self._history().without_words, self._buffer.open_rows):
             served.change_classes(change)
         if self.ensemble.wants_rebuild:
             self._rebuild()
 
     def _close_step(self, now: float) -> ClosedStep:
         step = self._buffer.close_step(len(self.columns.names), len(self.memory.subjects))
-        cells, streams, labels, traits = step
+        cells, streams, labels, traits = step.without_words
         started = self._timer() if self._timer else 0.0
-        retraining = self.ensemble.retrain(*step)
+        retraining = self.ensemble.retrain(cells, streams, labels, traits)
         if self.ensemble.labels >= self._review_at:
             self._review_at = self.ensemble.labels + min(self.ensemble.labels // 4, LABELS_PER_REVIEW)
             counts = self._buffer.class_counts(self.ensemble.classes)
@@ -369,7 +373,9 @@ class Model:
         # With late labels, a new trait is in no sample until long after it began.
         self._offered_traits = np.intersect1d(traits, np.flatnonzero(~np.isnan(history.traits).all(axis=0)))
         self._rebuilt_at = self.ensemble.labels
-        self.ensemble.rebuild(*history, np.array(self.columns.is_text, bool), traits, self._buffer.open_rows)
+        self.ensemble.rebuild(
+            *history.without_words, np.array(self.columns.is_text, bool), traits, self._buffer.open_rows
+        )
         self.memory.has_rare_class = self.ensemble.is_rare
         # The first label may be a rare one, and the early rebuilds show that before a step does.
         self.memory.review_common_class(np.bincount(history.labels, minlength=max(self.ensemble.classes, 1)))

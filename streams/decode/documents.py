@@ -15,6 +15,7 @@ from driftchain.streams.event import Label
 
 Fields = dict[str, Label | None]
 
+ITEM_MARK: Final = ".#"  # between the name of a list of words and one of them
 _REGISTRY_HEADER: Final = 5  # a zero byte and a schema id
 _SIGNATURES: Final = {
     b"Obj\x01": "an Avro container",

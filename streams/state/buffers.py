@@ -15,19 +15,29 @@ class Samples(NamedTuple):
     streams: NDArray[np.int64]
     labels: NDArray[np.int64]
     traits: NDArray[np.float32]
+    words: NDArray[np.float32]
+
+    @property
+    def without_words(self) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
+        """All that a feature map reads."""
+        return self[:-1]
 
     def only(self, kept: NDArray[np.bool_]) -> "Samples":
         return Samples(*(part.compress(kept, 0) for part in self))
 
 
-_NONE = Samples(np.zeros((0, 0)), np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, 0), np.float32))
+_NONE = Samples(np.zeros((0, 0)), np.zeros(0, np.int64), np.zeros(0, np.int64), *np.zeros((2, 0, 0), np.float32))
 
 
 def joined(parts: Sequence[Samples], width: int, traits: int) -> Samples:
     """A copy of the parts end to end. Older ones lack the columns and traits that appeared since."""
-    cells, streams, labels, all_traits = zip(*parts or [_NONE], strict=True)
+    cells, streams, labels, all_traits, words = zip(*parts or [_NONE], strict=True)
     return Samples(
-        _stacked(cells, width), np.concatenate(streams), np.concatenate(labels), _stacked(all_traits, traits)
+        _stacked(cells, width),
+        np.concatenate(streams),
+        np.concatenate(labels),
+        _stacked(all_traits, traits),
+        _stacked(words, max(part.shape[1] for part in words)),
     )
 
 

@@ -20,6 +20,7 @@ class Bench:
         self.cells, self.streams, self.labels, self.classes = cells, streams, labels, classes
         # Members that start only for a rare class are told that there is one.
         self.traits, self.is_rare = np.zeros((len(cells), 0), np.float32), True
+        self.words = (np.digitize(cells[:, :1], np.linspace(-3, 3, 13)) + np.float32(1)).astype(np.float32)
         self.is_text = np.arange(cells.shape[1]) == cells.shape[1] - 1
         self._take_map(fit_feature_map(cells[:history], self.is_text, True, outputs_for(classes)))
         self.member = kind(self.map, classes)
@@ -49,6 +50,7 @@ class Bench:
             self.features,
             self.cells,
             self.traits,
+            self.words,
             inputs,
         )
         self.member.run(turn, 1)

@@ -10,6 +10,7 @@ from driftchain.models.online.members.stream_offsets import StreamOffsets
 from driftchain.models.online.members.tiles import Tiles
 from driftchain.models.online.members.trees import Trees
 from driftchain.models.online.members.twins import Twins
+from driftchain.models.online.members.words import Words
 
 # The slow chain runs first, since others build on its margins.
 MEMBERS: list[type[Member]] = [
@@ -22,4 +23,5 @@ MEMBERS: list[type[Member]] = [
     Trees,
     RunningMeans,
     Forest,
+    Words,
 ]

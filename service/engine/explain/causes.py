@@ -6,10 +6,12 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask, Singles, grown
 from driftchain.models.features.scaling import FIRST_TRAIT
+from driftchain.models.features.words import FIELDS, fields_of
 from driftchain.models.memory.entities import HOUR, STREAM
 from driftchain.models.memory.plan import ACTIVITY, LABELS
 from driftchain.models.online.served import Served
 from driftchain.service.engine.observations import Names
+from driftchain.service.engine.texts import worded_fields
 from driftchain.streams.state.buffers import Samples
 
 TYPICAL_ROWS = 128
@@ -21,6 +23,7 @@ class Saved(TypedDict):
     fields: list[list[str]]  # that each cause reads
     of_cells: Ints  # each column's cause, or -1
     of_traits: Ints
+    of_words: Ints  # by the field that a word names
     of_stream: int
     typical_cells: Floats
     typical_traits: Singles
@@ -34,6 +37,7 @@ class Causes:
             "fields": [],
             "of_cells": none,
             "of_traits": none,
+            "of_words": np.full(FIELDS + 1, -1),
             "of_stream": -1,
             "typical_cells": np.zeros(0),
             "typical_traits": np.zeros(0, np.float32),
@@ -50,6 +54,7 @@ class Causes:
             own = values[rows]
             differs, columns = ((own != typical) & ~(np.isnan(own) & np.isnan(typical))).nonzero()
             unusual[differs, causes[columns]] = True
+        unusual[np.arange(len(rows))[:, None], self._of_words(served.words[rows])] = True
         unusual[:, saved["of_stream"]] = served.streams[rows] >= 0
         return unusual[:, :-1]
 
@@ -57,7 +62,11 @@ class Causes:
         """In each row from this one on, its cause."""
         for values, typical, own in self._parts(served):
             np.copyto(values[first_row:], typical, where=own == causes[:, None])
+        served.words[first_row:][self._of_words(served.words[first_row:]) == causes[:, None]] = np.nan
         served.streams[first_row:][causes == self._saved["of_stream"]] = -1
+
+    def _of_words(self, words: Singles) -> Ints:
+        return self._saved["of_words"][np.nan_to_num(fields_of(words), nan=FIELDS).astype(np.int64)]
 
     def _parts(self, served: Served) -> list[tuple[Any, Any, Ints]]:
         saved = self._saved
@@ -78,12 +87,18 @@ def causes_of(used: Ints, names: Names, subjects: Ints, history: Samples) -> Cau
     of_stream = numbers.setdefault("stream", len(numbers)) if len(set(history.streams[rows].tolist())) > 1 else -1
     read = dict(zip(of_cells[columns].tolist(), columns[:, None].tolist(), strict=True))
     read |= zip(of_traits[traits].tolist(), subjects[traits].tolist(), strict=True)
+    of_words, worded = np.full(FIELDS + 1, -1), np.unique(fields_of(history.words))
+    for field, name in worded_fields(names.columns, names.is_text).items() if len(worded) else ():
+        if field in worded:
+            of_words[field] = numbers.setdefault(name, len(numbers))
+    fields = [[name_of(names, at) for at in read.get(cause, []) if at >= 0] for cause in range(len(numbers))]
     return Causes(
         {
             "names": list(numbers),
-            "fields": [[name_of(names, at) for at in read.get(cause, []) if at >= 0] for cause in range(len(numbers))],
+            "fields": fields,
             "of_cells": of_cells,
             "of_traits": of_traits,
+            "of_words": of_words,
             "of_stream": of_stream,
             "typical_cells": _typical(history.cells[rows, : len(of_cells)], names.is_text),
             "typical_traits": _typical(history.traits[rows, : len(of_traits)], []),

@@ -55,7 +55,7 @@ class Explainer:
     def weigh_causes(self, step: Samples) -> None:
         if len(rows := self.importance.events_to_probe(self._ensemble.labels, step.labels)):
             served = self._ensemble.blank_rows(step.cells[rows], step.streams[rows], self._ensemble.classes)
-            served.traits = step.traits[rows]
+            served.traits, served.words = step.traits[rows], step.words[rows]
             effects = self.predict(served, self.importance.neglected)
             unusual = self.causes.unusual(served, np.arange(len(rows)))
             self.importance.add(unusual, effects, served.probabilities.argmax(axis=1))

@@ -24,6 +24,7 @@ LENGTH_BYTES = _LENGTH.size
 class Shape(NamedTuple):
     columns: int
     traits: int
+    words: int
     classes: int
     outputs: int
     input_names: tuple[str, ...]
@@ -37,8 +38,10 @@ class Head(TypedDict):
 
 
 def shape_of(served: ServedRows, input_names: list[str], version: int) -> Shape:
-    widths = (each.shape[1] for each in (served.cells, served.traits, served.probabilities, served.inputs))
-    return Shape(next(widths), next(widths), next(widths), next(widths), tuple(input_names), version)
+    widths = (
+        each.shape[1] for each in (served.cells, served.traits, served.words, served.probabilities, served.inputs)
+    )
+    return Shape._make((*widths, tuple(input_names), version))
 
 
 @functools.lru_cache(maxsize=64)
@@ -51,6 +54,7 @@ def row_type(shape: Shape) -> np.dtype[Any]:
             ("answered_at", "<f8"),
             ("serials", "<i8"),
             ("traits", "<f4", (shape.traits,)),
+            ("words", "<f4", (shape.words,)),
             ("inputs", "<f4", (shape.outputs, len(shape.input_names))),
             ("shares", "<f4", (shape.classes,)),
             ("compared", "<f4"),

@@ -5,6 +5,7 @@ import numpy as np
 from driftchain.models.arrays import Floats, Ints, Mask, Reals, Singles, grown, only_kept, renumbering, room_for
 from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.served import ARRAYS, Served
+from driftchain.service.engine.columns import Encoded
 from driftchain.service.engine.waiting.changes import Change, Changes, Moves
 
 _ARRAYS = *ARRAYS, "baselines", "shares", "compared", "flagged", "serials", "answered_at", "ranks", "lifts"
@@ -33,10 +34,11 @@ class ServedRows(Served):
         self.cells, self.traits = grown(self.cells, 0, columns, fill=np.nan), grown(self.traits, 0, traits, fill=np.nan)
         self.probabilities, self.shares = grown(self.probabilities, 0, classes), grown(self.shares, 0, classes)
 
-    def store(self, rows: Ints, cells: Floats, streams: Ints, times: Floats, compared: Floats, is_repeat: Mask) -> None:
+    def store(self, rows: Ints, encoded: Encoded, streams: Ints, times: Floats, is_repeat: Mask) -> None:
         """Put events in these rows. The memory has had a repeated one already."""
-        self.cells[rows], self.streams[rows], self.times[rows] = cells, streams, times
-        self.compared[rows], self.is_remembered[rows], self.traits[rows] = compared, is_repeat, np.nan
+        self.cells[rows], self.streams[rows], self.times[rows] = encoded.cells, streams, times
+        self.compared[rows], self.is_remembered[rows], self.traits[rows] = encoded.compared, is_repeat, np.nan
+        self._store_words(rows, encoded.words)
         self.probabilities[rows] = self.inputs[rows] = self.known[rows] = self.stamps[rows] = self.flagged[rows] = 0
 
     def take_rows(self, rows: Ints, other: "ServedRows") -> None:
@@ -44,7 +46,14 @@ class ServedRows(Served):
         self.make_room(0, other.cells.shape[1], other.probabilities.shape[1], other.traits.shape[1])
         other.make_room(0, self.cells.shape[1], self.probabilities.shape[1], self.traits.shape[1])
         for name in _ARRAYS:
-            getattr(self, name)[rows] = getattr(other, name)
+            if name != "words":
+                getattr(self, name)[rows] = getattr(other, name)
+        self._store_words(rows, other.words)
+
+    def _store_words(self, rows: Ints, words: Singles) -> None:
+        self.words = grown(self.words, 0, words.shape[1], fill=np.nan)
+        if self.words.shape[1]:
+            self.words[rows] = grown(words, 0, self.words.shape[1], fill=np.nan)
 
     def retire_streams(self, slots: Ints) -> None:
         super().retire_streams(slots)
