@@ -230,7 +230,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help="all of them if none is named")
     parser.add_argument("--seeds", type=int, default=40, help="the long runs take one eighth as many")
-    parser.add_argument("--first-seed", type=int, default=2000, help="the tests were tuned on seeds below 2000")
+    parser.add_argument("--first-seed", type=int, default=3000, help="the tests were tuned on seeds below 3000")
     parser.add_argument("--events", type=int, default=1_000_000, help="in each long run")
     parser.add_argument("--nannyml", metavar="PYTHON")
     options = parser.parse_args()

@@ -231,6 +231,7 @@ class ErrorWatch:
             last_time = past_hours.loss_last_time(self._hours, rise.before.time, block.time)
             if last_time < (rise.before.loss + rise.after.loss) / 2:
                 return self._begin_at_block("adwin", rise.before, rise.after, rise.blocks)
+            self._slow_rise.excuse()
         self._behind.append(list(block))
         excess = tests.BLOCK_LABELS * sum(each[0] - _BEHIND_RATIO * each[-1] for each in self._behind)
         if excess <= 0 or len(self._behind) > _LONGEST_RUN_BEHIND:

@@ -75,6 +75,10 @@ class SlowRise:
             return None
         return Rise(before, self._blocks[0]._replace(loss=loss, error=error, baseline=baseline), count)
 
+    def excuse(self) -> None:
+        """The rise so far is no decline."""
+        self._before = None
+
     def _cut(self) -> None:
         """The change is where the two means differ most."""
         values = np.array(self._blocks)
