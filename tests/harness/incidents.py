@@ -162,7 +162,7 @@ def _spelled(value):
     if value == np.inf or value < 1e9:
         return None if value == np.inf else value
     number = int(value - 1e9)
-    return COUNTRIES[number] if number < 10 else COUNTRIES[number - 10].lower() if number < 20 else f"code {number}"
+    return COUNTRIES[number] if number < 10 else COUNTRIES[number - 10].lower() if number < 20 else f"code-{number}"
 
 
 def _label_messages(ids, labels):

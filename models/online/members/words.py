@@ -21,11 +21,18 @@ PLACES = 1 << HASH_BITS
 # Of the log odds that all of a text's words, and all its pairs, add before any label.
 WORDS_VARIANCE, PAIRS_VARIANCE = 11.0, 3.5
 NOISE, BIAS_NOISE = 2e-4, 2e-3
-_BIAS = PLACES  # it keeps the classes' shares out of the common words' weights, and is no part of the output
+# Two more places: the bias beside the words, and the one that would do without them. The output is the difference.
+_BIAS, _BIAS_ALONE = PLACES, PLACES + 1
+FAMILIAR = 8  # labels for one whole text
+_LEAST_NOVELTY = 0.02
+_TEXT, _COUNT = range(2)
+_TEXTS_COUNTED, _MOST_COUNTED = 1 << 14, 255
+_SPREAD, _LOW_BITS = 0x9E3779B1, (1 << 30) - 1
 
 
 class Saved(TypedDict):
     table: Singles  # it has no places until a word has had a label
+    seen: Ints  # the commonest whole texts, by their hash
 
 
 class Words(Member):
@@ -34,12 +41,13 @@ class Words(Member):
 
     def __init__(self, feature_map: FeatureMap, classes: int) -> None:
         self._table = np.zeros((0, outputs_for(classes), 2), np.float32)
+        self._seen = np.zeros((0, 2), np.int64)
 
     def state(self) -> Saved:
-        return {"table": self._table}
+        return {"table": self._table, "seen": self._seen}
 
     def restore(self, saved: Saved) -> None:
-        self._table = saved["table"]
+        self._table, self._seen = saved["table"], saved["seen"]
 
     def run(self, turn: Turn, column: int) -> None:
         if not turn.words.shape[1]:
@@ -47,10 +55,11 @@ class Words(Member):
         if not len(self._table):
             if np.isnan(turn.words[turn.rows[turn.labels >= 0]]).all():
                 return
-            self._table = np.zeros((PLACES + 1, *self._table.shape[1:]), np.float32)
+            self._table = np.zeros((PLACES + 2, *self._table.shape[1:]), np.float32)
+            self._seen = np.zeros((_TEXTS_COUNTED, 2), np.int64)
         room = 2 * turn.words.shape[1]
         scratch = np.empty(room, np.int64), np.empty(room)
-        _run(turn.rows, turn.labels, turn.margins, turn.words, self._table, turn.inputs, column, *scratch)
+        _run(turn.rows, turn.labels, turn.margins, turn.words, self._table, self._seen, turn.inputs, column, *scratch)
 
     def change_classes(self, change: ClassChange) -> None:
         means, certainties = change.means(self._table[:, :, MEAN], 1), change.spreads(self._table[:, :, CERTAINTY], 1)
@@ -68,19 +77,49 @@ def _add(places: Ints, squares: Floats, count: int, place: int, square: float) -
 
 
 @jitable
-def _find_features(words: Singles, places: Ints, sizes: Floats) -> Real:
+def _novelty(seen: Ints, text: int, is_label: bool) -> Real:
+    """1 for a text that is new. One that keeps coming is a category, which the other members learn better."""
+    own = seen[text % len(seen)]
+    count = own[_COUNT] * (own[_TEXT] == text)
+    if is_label and (own[_TEXT] == text or own[_COUNT] == 0):
+        own[_TEXT], own[_COUNT] = text, min(count + 1, _MOST_COUNTED)
+    elif is_label:
+        own[_COUNT] -= 1
+    return 1 / (1 + (count / FAMILIAR) ** 4)
+
+
+@jitable
+def _find_features(words: Singles, seen: Ints, is_label: bool, places: Ints, sizes: Floats) -> Real:
     """Returns their number. A weight has the variance 1 at first, so a long text's words each count for less."""
-    count = length = last = whole(0)
+    count = end = whole(0)
+    while end < len(words):
+        start, text, end = end, whole(0), end + 1
+        if words[start] != words[start]:
+            continue
+        while end < len(words) and words[end] == words[end] and whole(words[end]) & FOLLOWS:
+            end += 1
+        for at in range(start, end):
+            text = (text + whole(words[at])) * _SPREAD >> 11 & _LOW_BITS
+        novelty = _novelty(seen, text, is_label) if end > start + 1 else 1.0
+        for at in range(start, end):
+            place = whole(words[at]) % PLACES
+            count = _add(places, sizes, count, place, novelty * WORDS_VARIANCE)
+            if at > start:
+                pair = ((whole(words[at - 1]) % PLACES * _SPREAD >> 7) + place) % PLACES
+                count = _add(places, sizes, count, pair, novelty * PAIRS_VARIANCE)
+    length = 0
     for word in words:
-        if word == word:
-            place = whole(word) % PLACES
-            count = _add(places, sizes, count, place, WORDS_VARIANCE)
-            if whole(word) & FOLLOWS:
-                count = _add(places, sizes, count, ((last * 0x9E3779B1 >> 7) + place) % PLACES, PAIRS_VARIANCE)
-            last, length = place, length + 1
+        length += word == word
     for at in range(count):
         sizes[at] = math.sqrt(sizes[at] / length)
     return count
+
+
+@jitable
+def _update(weight: Singles, size: float, move: float, fall: float, noise: float) -> None:
+    spread = size * (1 - weight[CERTAINTY])
+    weight[MEAN] += move * spread
+    weight[CERTAINTY] = (1 - noise) * (weight[CERTAINTY] + fall * spread * spread)
 
 
 @compiled
@@ -90,30 +129,32 @@ def _run(
     margins: Singles,
     words: Singles,
     table: Singles,
+    seen: Ints,
     inputs: Singles,
     column: int,
     places: Ints,
     sizes: Floats,
 ) -> None:
-    outputs, decay = table.shape[1], math.sqrt(1 - NOISE)
+    outputs = table.shape[1]
     for item in range(len(rows)):
-        count = _find_features(words[rows[item]], places, sizes)
-        for c in range(outputs if count else 0):
-            log_odds, bias = 0.0, table[_BIAS, c]
-            variance = doubt = 1.0 - bias[CERTAINTY]
+        count = _find_features(words[rows[item]], seen, labels[item] >= 0, places, sizes)
+        novelty = 0.0
+        for at in range(count):
+            novelty = min(novelty + sizes[at] * sizes[at] / WORDS_VARIANCE, 1.0)
+        for c in range(outputs if novelty > _LEAST_NOVELTY else 0):
+            bias, alone = table[_BIAS, c], table[_BIAS_ALONE, c]
+            log_odds, variance = np.float64(bias[MEAN]), 1.0 - bias[CERTAINTY]
             for at in range(count):
                 log_odds += sizes[at] * table[places[at], c, MEAN]
                 variance += sizes[at] * sizes[at] * (1 - table[places[at], c, CERTAINTY])
             if labels[item] < 0:
-                inputs[rows[item], c, column] = log_odds / 2
+                inputs[rows[item], c, column] = novelty * (log_odds - alone[MEAN]) / 2
                 continue
             # A margin of the squared hinge is about half the log odds.
-            log_odds += bias[MEAN] + 2.0 * margins[item, c]
-            move, fall = logistic_update(sign_for(labels[item], c, outputs), log_odds, variance)
-            bias[MEAN] += move * doubt
-            bias[CERTAINTY] = (1 - BIAS_NOISE) * (bias[CERTAINTY] + fall * doubt * doubt)
+            sign, offset = sign_for(labels[item], c, outputs), 2.0 * margins[item, c]
+            move, fall = logistic_update(sign, offset + alone[MEAN], 1.0 - alone[CERTAINTY])
+            _update(alone, 1.0, move, fall, BIAS_NOISE)
+            move, fall = logistic_update(sign, offset + log_odds, variance)
+            _update(bias, 1.0, move, fall, BIAS_NOISE)
             for at in range(count):
-                own = table[places[at], c]
-                spread = sizes[at] * (1 - own[CERTAINTY])
-                own[MEAN] = decay * (own[MEAN] + move * spread)
-                own[CERTAINTY] = (1 - NOISE) * (own[CERTAINTY] + fall * spread * spread)
+                _update(table[places[at], c], sizes[at], move, fall, NOISE)
