@@ -23,15 +23,12 @@ ZOOKEEPER_SESSION_SECONDS = 6
 STARTED = re.compile(rb"Kafka Server started|KafkaServer id=\d+\] started")
 POM = """<project>
   <modelVersion>4.0.0</modelVersion>
-  <groupId>driftchain</groupId><artifactId>broker</artifactId><version>1</version>
-  <dependencies>
-    <dependency>
-      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{version}</version>
-    </dependency>
-    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
-  </dependencies>
+  <groupId>driftchain</groupId><artifactId>parts</artifactId><version>1</version>
+  <dependencies>{}</dependencies>
 </project>
 """
+DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+LOGGER = "org.slf4j:slf4j-simple:1.7.36"
 
 
 class BrokerUnavailable(Exception):
@@ -43,20 +40,25 @@ def cache_folder() -> Path:
 
 
 def kafka_jars(version: str) -> Path:
-    """The folder of Kafka's jars in the user's cache, fetched if it is not there."""
+    return from_maven(f"kafka-{version}", f"org.apache.kafka:kafka_2.13:{version}", LOGGER)
+
+
+def from_maven(name: str, *artifacts: str, goal: str = "dependency:copy-dependencies -DincludeScope=runtime") -> Path:
+    """A folder in the user's cache with these artifacts and all that they need, fetched if it is not there."""
     cache = cache_folder()
-    jars = cache / f"kafka-{version}"
+    jars = cache / name
     for needed in ("java",) if jars.is_dir() else ("java", "mvn"):
         if not shutil.which(needed):
-            raise BrokerUnavailable(f"{needed} is not on PATH; a local Kafka needs Java 17 or newer and Maven")
+            raise BrokerUnavailable(f"{needed} is not on PATH; {name} needs Java 17 or newer and Maven")
     if not jars.is_dir():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as folder:
-            Path(folder, "pom.xml").write_text(POM.format(version=version))
-            command = "mvn -B -q dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory=libs"
+            listed = "".join(DEPENDENCY.format(*each.split(":")) for each in artifacts)
+            Path(folder, "pom.xml").write_text(POM.format(listed))
+            command = f"mvn -B -q {goal} -DoutputDirectory=libs"
             maven = subprocess.run(command.split(), cwd=folder, capture_output=True, text=True)
             if maven.returncode:
-                raise BrokerUnavailable(f"Maven could not fetch Kafka {version}:\n{maven.stdout[-1000:]}")
+                raise BrokerUnavailable(f"Maven could not fetch {name}:\n{maven.stdout[-1000:]}")
             if not jars.is_dir():  # another run may have been quicker
                 Path(folder, "libs").rename(jars)
     return jars

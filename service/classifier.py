@@ -4,6 +4,7 @@ import datetime
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import islice
+from numbers import Number
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -65,8 +66,8 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         self._classes: dict[Any, int] = {}  # the model gets numbers, as it would take 1 and "1" for one class
         self._waiting: dict[Key, Served] = {}  # the predictions whose labels have not come, oldest first
 
-    def learn_one(self, x: Features, y: Any, stream: Hashable = "default") -> None:
-        row, name, label = _read(x), str(stream), self._class_number(y)
+    def learn_one(self, x: Features, y: Any, *third: Any, stream: Hashable = "default") -> None:
+        row, name, label = _read(x), str(_stream_of(third) if third else stream), self._class_number(y)
         served = answer = self._waiting.pop(_key(name, row), None)
         if served is None or not self._model.take_again(served):
             served = self._model.take_events(cells_of([row]), Coded(_FIRST, [name]))
@@ -82,12 +83,12 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         )
 
     def learn_many(
-        self, X: "pd.DataFrame", y: "pd.Series[Any]", stream: Hashable | Iterable[Hashable] = "default"
+        self, X: "pd.DataFrame", y: "pd.Series[Any]", *third: Any, stream: Hashable | Iterable[Hashable] = "default"
     ) -> None:
         """`stream` is one name, or one for each row."""
         if len(y) != len(X):
             raise ValueError(f"X has {len(X)} rows and y has {len(y)}")
-        (rows, streams), labels, start = _rows(X, stream), list(y), 0
+        (rows, streams), labels, start = _rows(X, _stream_of(third) if third else stream), list(y), 0
         while start < len(rows):
             part = slice(start, start := start + self._model.records_until_upkeep)
             numbers = np.array(list(map(self._class_number, labels[part])))
@@ -104,7 +105,15 @@ class DriftChainClassifier(base.MiniBatchClassifier):
     ) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(self._predict(*_rows(X, stream)), index=X.index, columns=list(self._classes))
+        rows, streams = _rows(X, stream)
+        known = [name for name in self._model.names.columns if name]
+        if (
+            known
+            and len(X.columns)
+            and not {name.partition(".")[0] for name in known} & {str(name).partition(".")[0] for name in X.columns}
+        ):
+            raise ValueError(f"X has none of the columns that the model has learned, such as {known[0]!r}")
+        return pd.DataFrame(self._predict(rows, streams), index=X.index, columns=list(self._classes))
 
     def predict_many(self, X: "pd.DataFrame", stream: Hashable | Iterable[Hashable] = "default") -> "pd.Series[Any]":
         import pandas as pd
@@ -169,6 +178,15 @@ class DriftChainClassifier(base.MiniBatchClassifier):
         return numbers.index(number)
 
 
+def _stream_of(arguments: tuple[Any, ...]) -> Any:
+    """River's own models take a sample's weight in this place."""
+    [stream] = arguments
+    stream = list(stream) if isinstance(stream, Iterable) and not isinstance(stream, str | tuple) else stream
+    if any(isinstance(each, Number) for each in (stream if isinstance(stream, list) else [stream])):
+        raise TypeError("sample weights are not supported; if this number names a stream, pass it as stream=")
+    return stream
+
+
 def _rows(frame: "pd.DataFrame", stream: Hashable | Iterable[Hashable]) -> tuple[list[Row], Coded[str]]:
     names = list(stream) if isinstance(stream, Iterable) and not isinstance(stream, str) else [stream] * len(frame)
     if len(names) != len(frame):
@@ -200,4 +218,6 @@ def _read(x: Features) -> Row:
 
 
 def _cell(value: object) -> Cell:
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return value.total_seconds() if isinstance(value, datetime.timedelta) else float(value / np.timedelta64(1, "s"))
     return float(value) if not isinstance(value, str) and hasattr(value, "__float__") else _TEXTS[str(value)]

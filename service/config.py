@@ -33,6 +33,10 @@ class ModelConfig(EngineConfig):
     )
     start: Literal["earliest", "latest"] = Field("earliest", description="Where a new model starts to read.")
     idle_ticks: bool = Field(True, description="Whether a step also closes when no input comes.")
+    answer_key: Literal["stream", "input"] = Field(
+        "stream", description="An answer's key: its stream, or its record's."
+    )
+    answer_format: Literal["json", "avro"] = Field("json", description="`avro` needs `schema_registry`.")
     reject_bytes: bool = Field(False, description="Whether a reject holds the record, which may be personal data.")
 
     @model_validator(mode="before")
@@ -45,7 +49,7 @@ class ModelConfig(EngineConfig):
             topics = {name: defaults | topic for name, topic in topics.items()}
         return given | {"topics": topics}
 
-    _fold_choices = field_validator("start", "features", mode="before")(fold_choice)
+    _fold_choices = field_validator("start", "features", "answer_key", "answer_format", mode="before")(fold_choice)
 
     @property
     def engine(self) -> EngineConfig:
@@ -72,6 +76,8 @@ class Settings(BaseModel):
         for name, model in self.models.items():
             if own := model.topics.keys() & {self.kafka.topic(name, kind) for kind in get_args(OwnTopic)}:
                 raise ValueError(f"model {name} cannot read {min(own)}, which it writes itself")
+            if model.answer_format == "avro" and not self.kafka.schema_registry:
+                raise ValueError(f"model {name} answers in Avro, which needs schema_registry")
         return self
 
     def one_model(self) -> tuple[str, ModelConfig]:
@@ -88,8 +94,26 @@ _SECTIONS: Final[dict[str, type[BaseModel]]] = {
 }
 
 
-def load_settings(path: Path | None, **flags: Any) -> Settings:
-    """A flag is named like its setting, and None or empty if not given. `model` picks models from the file."""
+def read_assignments(assignments: Iterable[str]) -> Tree:
+    """Of `--set`. A value is TOML, or else the text as it stands."""
+    known, values = {*ModelConfig.model_fields, *TopicConfig.model_fields} - {"topics", "topic_defaults"}, Tree()
+    for name, has_value, text in (each.partition("=") for each in assignments):
+        if (name := _as_variable(name.strip())) not in known or not has_value:
+            close = difflib.get_close_matches(name, known, 1) if has_value else []
+            hint = f" (did you mean {close[0]}?)" if close else ""
+            raise UserError(f"--set takes KEY=VALUE for a setting of a model or a topic, and not {excerpt(name)}{hint}")
+        try:
+            values[name] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            values[name] = text.strip()
+    return values
+
+
+def load_settings(path: Path | None, assigned: Tree | None = None, **flags: Any) -> Settings:
+    """A flag is named like its setting, and None or empty if not given. `model` picks models from the file.
+
+    What is `assigned` counts even if it is empty.
+    """
     bare = {"config", "model", *Settings.model_fields, *KafkaSettings.model_fields, *ModelConfig.model_fields}
     variables = read_variables(bare - {"kafka", "models", "topic_defaults"})
     named = variables.pop("config", None)
@@ -110,7 +134,7 @@ def load_settings(path: Path | None, **flags: Any) -> Settings:
     for name, value in variables.items():
         _apply(tree, chosen, name, value)
     _merge(models, nested)
-    for name, value in flags.items():
+    for name, value in (flags | (assigned or {})).items():
         _apply(tree, chosen, name, value)
     tree["models"] = chosen
     try:

@@ -181,14 +181,15 @@ class Batch(msgspec.Struct, gc=False):
     kinds: Ints
     names_stream: Mask
     states_time: Mask
+    kept: list[Any] | None = None  # what each row's answer needs of its record. The engine and the journal do not
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: Rows) -> "Batch":
-        ids = self.ids[rows] if isinstance(rows, slice) else list(map(self.ids.__getitem__, rows.tolist()))
+        ids, kept = _taken(self.ids, rows), self.kept and _taken(self.kept, rows)
         columns = self.streams[rows], self.times[rows], self.cells[rows], self.labels[rows]
-        return Batch(ids, *columns, self.kinds[rows], self.names_stream[rows], self.states_time[rows])
+        return Batch(ids, *columns, self.kinds[rows], self.names_stream[rows], self.states_time[rows], kept)
 
     def __iter__(self) -> Iterator[Event]:
         """Row by row, for code that is in no hurry."""
@@ -199,6 +200,10 @@ class Batch(msgspec.Struct, gc=False):
     def trimmed(self) -> "Batch":
         """Without what only the rows of some larger batch used."""
         return replace(self, streams=self.streams.pruned(), cells=self.cells.trimmed(), labels=self.labels.pruned())
+
+
+def _taken(items: list[T], rows: Rows) -> list[T]:
+    return items[rows] if isinstance(rows, slice) else list(map(items.__getitem__, rows.tolist()))
 
 
 def batch_of(events: Sequence[Event]) -> Batch:
@@ -227,6 +232,9 @@ def concatenated(batches: Sequence[Batch]) -> Batch:
         np.concatenate([batch.kinds for batch in batches]),
         np.concatenate([batch.names_stream for batch in batches]),
         np.concatenate([batch.states_time for batch in batches]),
+        list(chain.from_iterable(batch.kept or [None] * len(batch) for batch in batches))
+        if any(batch.kept for batch in batches)
+        else None,
     )
 
 

@@ -81,6 +81,9 @@ def prediction_messages(batch: Batch, predictions: Predictions) -> list[bytes]:
         columns += extras.values()
         template = _encode(Prediction(gap, gap, gap, gap, dict.fromkeys(names, gap), gap, **dict.fromkeys(extras, gap)))
         messages += map(template.__mod__, zip(*columns, strict=True))
+    if batch.kept:
+        kept = map(batch.kept.__getitem__, positions.tolist())
+        return [b"%b%b}" % (message[:-1], more or b"") for message, more in zip(messages, kept, strict=True)]
     return messages
 
 

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 import msgspec
 
 Start = Literal["earliest", "latest"]
-# A key and a value.
-Message = tuple[bytes | None, bytes]
+Headers = dict[str, bytes]
+# A key, a value and perhaps headers.
+Message = tuple[bytes | None, bytes] | tuple[bytes | None, bytes, Headers]
 # Half of what a broker takes by default. Longer answers, journals and snapshots are split.
 MAX_MESSAGE_BYTES = 512 << 10
 
@@ -24,6 +25,7 @@ class Record(msgspec.Struct, gc=False):
     timestamp: int  # milliseconds since 1970; -1 for none
     key: bytes | None
     value: bytes | None
+    headers: Headers | None = None
 
 
 class TopicPosition(msgspec.Struct, array_like=True):

@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 
@@ -23,6 +24,19 @@ def start_broker(tmp_path_factory):
 def local_broker(start_broker):
     with start_broker() as local:
         yield local
+
+
+@pytest.fixture(scope="session")
+def registry():
+    """The URL of a real Schema Registry."""
+    from tests.harness.registry import local_registry
+
+    with ExitStack() as stack:
+        try:
+            url = stack.enter_context(local_registry())
+        except BrokerUnavailable as error:
+            unavailable(str(error))
+        yield url
 
 
 @pytest.fixture(scope="session")

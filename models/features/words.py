@@ -14,4 +14,5 @@ FOLLOWS, FIELD_UNIT = 1 << HASH_BITS, 2 << HASH_BITS
 
 def fields_of(words: Singles) -> Singles:
     """NaN where there is no word."""
-    return np.floor(words / np.float32(FIELD_UNIT))
+    fields: Singles = np.floor(words / np.float32(FIELD_UNIT))
+    return fields

@@ -4,33 +4,23 @@ import gzip
 import json
 import os
 import sys
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, cast
-
-import numpy as np
-from threadpoolctl import threadpool_limits
+from typing import BinaryIO, cast
 
 from driftchain.service.cli.compiling import announce_compiling
 from driftchain.service.cli.progress import show_progress
-from driftchain.service.cli.source import Reading, SourceFile
-from driftchain.service.cli.summary import Scores, as_text
+from driftchain.service.cli.summary import as_text
 from driftchain.service.config import ModelConfig
-from driftchain.service.engine.engine import Engine
-from driftchain.service.engine.idle_settings import idle_settings
-from driftchain.service.engine.lost_labels import lost_labels
-from driftchain.service.replay.batches import replay
-from driftchain.service.replay.label_delay import parse_delay
-from driftchain.streams.batch import Batch
-from driftchain.streams.decode.refusals import excerpt
+from driftchain.service.replay.backtest import Backtest
+from driftchain.service.replay.saved_models import read_state, started_from
+from driftchain.service.replay.source import Reading, SourceFile
+from driftchain.service.runtime.recovery import save_to_stand_alone
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import LABEL
 from driftchain.streams.messages import drift_message, prediction_messages
-from driftchain.streams.state.shelf import Shelf, temporary_shelf
+from driftchain.streams.state.shelf import temporary_shelf
 
 
 @dataclass(frozen=True)
@@ -50,142 +40,51 @@ def run(
     outputs: Outputs,
     as_json: bool,
     scratch: Path | None = None,
+    load_state: Path | None = None,
 ) -> None:
-    announce_compiling()
-    source = SourceFile(file, model, topic, reading)
-    with temporary_shelf(scratch) as shelf:
-        summary = _backtest(source, model, label_delay, outputs, shelf)
-    source.print_rejects()
-    if not summary["scored"] + summary["unanswered"]:
-        print("nothing was scored: no label was learned; --label names the field that holds it", file=sys.stderr)
-    for warning in summary["warnings"]:
-        print(f"warning: {warning}", file=sys.stderr)
-    print(json.dumps(summary) if as_json else as_text(summary))
-
-
-def _backtest(
-    source: SourceFile, model: ModelConfig, label_delay: str | None, outputs: Outputs, shelf: Shelf
-) -> dict[str, Any]:
-    paths = [path.resolve() for path in (source.file.path, *vars(outputs).values()) if path]
+    paths = [path.resolve() for path in (file, *vars(outputs).values()) if path]
     if len(set(paths)) < len(paths):
         raise UserError("the input and each output must be different files")
     if Path("-") in vars(outputs).values():
         raise UserError("standard output carries the summary, so give each output a file")
-    is_delayed = any(parse_delay(label_delay))
-    head = next(batches := source.batches())
-    _check_head(head, source, model)
-    own_labels = _LabelMessageCount(chain([head], batches))
-    engine, scorecard, alarms, report = Engine(model.engine, shelf=shelf), Scores(), 0, None
-    if outputs.report:
-        from driftchain.service.report.page import Report
+    announce_compiling()
+    with temporary_shelf(scratch) as shelf:
+        engine, model = started_from(read_state(load_state) if load_state else None, model, shelf)
+        source = SourceFile(file, model, topic, reading)
+        backtest = Backtest(source, model, engine, label_delay)
+        _say(backtest.notes)
+        _replay(backtest, source, outputs)
+        summary = backtest.summary()
+    _say(source.rejects)
+    if not summary["scored"] + summary["unanswered"]:
+        _say(["nothing was scored: no label was learned; --label names the field that holds it"])
+    _say([f"warning: {warning}" for warning in summary["warnings"]])
+    print(json.dumps(summary) if as_json else as_text(summary))
 
-        report = Report(Path(source.file.name).name, ranking=scorecard.ranking)
 
-    # BLAS threads only slow matrices of this size.
-    with ExitStack() as stack, threadpool_limits(1), show_progress(source.file) as progress:
+def _replay(backtest: Backtest, source: SourceFile, outputs: Outputs) -> None:
+    report = outputs.report and backtest.report(Path(source.file.name).name)
+    with ExitStack() as stack, show_progress(source.file) as progress:
         predictions, drift, page, state = (
             stack.enter_context(_writing(path)) if path else None for path in vars(outputs).values()
         )
-        started = time.perf_counter()
-        for batch, output in replay(engine, source.replayed(own_labels, label_delay)):
-            scorecard.add(output.scored)
-            for position, refusal in output.refusals:
-                source.refuse_row(batch.ids[position], refusal)
-            output.drift.extend(engine.note_rejects(len(batch), source.codes))
-            source.codes.clear()
-            for fault in output.faults:
-                print(f"warning: {fault}", file=sys.stderr)
-            if is_delayed:
-                _check_none_lost(engine, own_labels.count)
+        for batch, output in backtest:
             if predictions:
                 _write_lines(predictions, prediction_messages(batch, output.predictions))
             if drift:
                 _write_lines(drift, list(map(drift_message, output.drift)))
-            if report:
-                report.tally.see(output, engine.monitor)
-            alarms += sum(message["kind"] == "alarm" for message in output.drift)
-            progress(f"{engine.counts['events']:,} events, {scorecard.headline()}")
-        seconds = time.perf_counter() - started
+            progress(f"{backtest.count('events'):,} events, {backtest.scores.headline()}")
         if report and page:
             page.write(report.html().encode())
         if state:
-            from driftchain.service.runtime.recovery import save_to_stand_alone
-
-            sealed, left_out = save_to_stand_alone(engine)
+            sealed, left_out = save_to_stand_alone(backtest.engine, source.saved_fields)
             state.write(sealed)
             if left_out:
-                print(f"the saved state leaves out the {left_out:,} events that still wait", file=sys.stderr)
-
-    return {
-        "events": engine.counts["events"],
-        "rejected": source.rejected,
-        "flagged": engine.counts["events_flagged"] if model.flags else None,
-        "corrected": engine.counts["labels_corrected"],
-        "label_delays": engine.label_delays,
-        **(figures := scorecard.summary()),
-        "streams": int(engine.gauges()["streams"]),
-        "classes": len(engine.classes),
-        "columns": int(engine.gauges()["columns"]),
-        "entities": engine.entities,
-        "importance": engine.importance,
-        "steps": engine.step,
-        "alarms": alarms,
-        "warnings": _warnings(engine, source, figures),
-        "seconds": round(seconds, 3),
-        "events_per_second": round(engine.counts["events"] / seconds),
-    }
+                _say([f"the saved state leaves out the {left_out:,} events that still wait"])
 
 
-class _LabelMessageCount:
-    """Counts the label messages that the file itself holds; unlike delayed labels, they may match no event."""
-
-    def __init__(self, batches: Iterable[Batch]) -> None:
-        self.count = 0
-        self._batches = batches
-
-    def __iter__(self) -> Iterator[Batch]:
-        for batch in self._batches:
-            self.count += int(np.count_nonzero(batch.kinds == LABEL))
-            yield batch
-
-
-def _warnings(engine: Engine, source: SourceFile, figures: dict[str, Any]) -> list[str]:
-    """Of settings that had no effect, and of labels that had none."""
-    warnings, compare = idle_settings(engine.config, engine.classes, engine.names.columns), source.file.config.compare
-    warnings += lost_labels(engine.config, engine.counts, engine.fullness).values()
-    if compare and figures["ranked"]:
-        if missed := figures["ranked"]["labels"] - (figures["compare"] or {}).get("labels", 0):
-            warnings.append(f"compare: {missed:,} scored events have no probability from 0 to 1 in {excerpt(compare)}")
-    elif compare and figures["scored"]:
-        warnings.append("compare needs to know the class that its probability is of; set positive")
-    return warnings
-
-
-def _check_head(head: Batch, source: SourceFile, model: ModelConfig) -> None:
-    if source.file.is_table and source.file.config.constant_label is None:
-        field_map = source.file.field_maps[0]
-        if field_map.roles["label"] is None:
-            raise UserError(f"{source.file.name} has no column named label; name it with --label ({field_map.listing})")
-    if np.isnan(head.times).all():
-        if model.unlabelled_as is not None or (model.step_seconds and "step" in model.model_fields_set):
-            setting = "label_wait" if model.unlabelled_as is not None else f"a step of {model.step}"
-            raise UserError(f"{setting} needs times: name their column with --time, or count labels, as in --step 500")
-        if model.step_seconds:
-            note = f"the rows have no time, so a step is {model.max_step_labels:,} labels; see --time and --step"
-            print(note, file=sys.stderr)
-
-
-def _check_none_lost(engine: Engine, own_labels: int) -> None:
-    if (
-        engine.counts["labels_unmatched"] + engine.counts["labels_too_late"] + engine.gauges()["waiting_labels"]
-        > own_labels
-    ):
-        cause = (
-            "more events wait than fit: raise --max-waiting, give --scratch a larger disk, or shorten the delay"
-            if engine.counts["events_sampled_out"]
-            else "they expired: set a longer --label-wait"
-        )
-        raise UserError(f"some delayed labels came after the engine had let their events go, because {cause}")
+def _say(lines: list[str]) -> None:
+    sys.stderr.writelines(f"{line}\n" for line in lines)
 
 
 @contextmanager

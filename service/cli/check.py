@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from driftchain.service.cli.compiling import announce_compiling
-from driftchain.service.cli.source import Reading, SourceFile, pick_topic
-from driftchain.service.cli.summary import printable
-from driftchain.service.cli.survey import Sample, survey
+from driftchain.service.cli.summary import printable, skipped_text
 from driftchain.service.config import ModelConfig, Settings
+from driftchain.service.replay.source import Reading, SourceFile, pick_topic
 from driftchain.service.runtime.backfill import is_backfill
+from driftchain.service.survey.findings import Sample, survey
 from driftchain.streams.batch import concatenated
 from driftchain.streams.decode.decoder import Decoder
 from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.errors import UserError
 from driftchain.streams.intake import Intake
+from driftchain.streams.registry.client import registry_of
 
 
 def run(file: Path | None, settings: Settings, topics: list[str], reading: Reading, limit: int, as_json: bool) -> None:
@@ -51,28 +52,46 @@ def _sample_file(file: Path, model: ModelConfig, topic: str | None, reading: Rea
     read = concatenated(parts)
     reasons = Counter(source.reasons) + Counter({"others": source.rejected - len(source.reasons)})
     arrivals = np.arange(len(read))
-    return Sample(source.file.name, True, source.file.config, read, arrivals, False, reasons, source.file.field_maps)
+    return Sample(
+        source.file.name,
+        True,
+        source.file.config,
+        read,
+        arrivals,
+        False,
+        reasons,
+        source.file.field_maps,
+        source.file.notices,
+        source.file.skipped,
+    )
 
 
 def _sample_topic(topic: str, settings: Settings, model: ModelConfig, reading: Reading, limit: int) -> Sample:
     from driftchain.streams.kafka.records import sample_records
 
     config = reading.over(pick_topic(model, topic)[1])
-    decoder, records = Decoder(topic, config, all_maps=True), list(sample_records(settings.kafka, topic, limit))
-    intakes = [Intake(records, {topic: decoder})]
-    while records := records[len(intakes[-1].records) :]:
-        intakes.append(Intake(records, {topic: decoder}))
+    decoder, records = (
+        Decoder(topic, config, registry_of(settings.kafka), all_maps=True),
+        list(sample_records(settings.kafka, topic, limit)),
+    )
+    intakes: list[Intake] = []
+    while records or not intakes:
+        intakes.append(intake := Intake(records, {topic: decoder}))
+        if intake.waiting_for:
+            raise UserError(f"cannot read {topic} without {intake.waiting_for}")
+        records = records[len(intake.records) :]
     read = concatenated([intake.batch for intake in intakes])[-limit:]
     arrivals = np.concatenate([intake.arrivals for intake in intakes])[-limit:]
     lags = config.role != "labels" and any(is_backfill(intake, model) for intake in intakes)
     reasons = Counter(refusal.reason for intake in intakes for refusal in intake.refusals.values())
-    return Sample(topic, False, config, read, arrivals, lags, reasons, list(decoder.field_maps.values()))
+    skipped, field_maps = sum((intake.skipped for intake in intakes), Counter[str]()), list(decoder.field_maps.values())
+    return Sample(topic, False, config, read, arrivals, lags, reasons, field_maps, decoder.notices, skipped)
 
 
 def _lines(findings: dict[str, Any]) -> Iterator[str]:
     for source in findings["sources"]:
         counts = f"events {source['events']:,}, label messages {source['label_messages']:,}"
-        yield f"{source['name']}: {counts}, rejected {source['rejected']:,}"
+        yield f"{source['name']}: {counts}, rejected {source['rejected']:,}" + skipped_text(source["skipped"])
         rows = [_field_row(field) for field in source["fields"]]
         rows += [("-", role, "", "", default) for role, default in source["defaults"].items()]
         if rows:

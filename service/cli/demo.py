@@ -1,6 +1,8 @@
 """`driftchain demo`: the whole service on an in-process log, with a live table, /metrics and a report."""
 
 import logging
+import os
+import stat
 import sys
 import time
 from collections import deque
@@ -75,7 +77,9 @@ PLAYS = {
 
 def run(data: str, seconds: float, report: Path, metrics_port: int, emit: bool, seed: int) -> None:
     if emit:
-        sys.stdout.buffer.writelines(value + b"\n" for value in _values(_events(data, seed, endless=True)))
+        # A pipe's reader decides when it has had enough. A file would fill the disk.
+        is_endless = not stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+        sys.stdout.buffer.writelines(value + b"\n" for value in _values(_events(data, seed, is_endless)))
         return
     play, console = PLAYS[data], Console(markup=False, highlight=False, emoji=False)
     page = Report(play.title, play.notes)

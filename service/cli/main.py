@@ -13,8 +13,8 @@ from driftchain.service.cli import options as flag
 from driftchain.streams.errors import UserError
 
 if TYPE_CHECKING:
-    from driftchain.service.cli.source import Reading
     from driftchain.service.config import Settings
+    from driftchain.service.replay.source import Reading
 
 # Plain help and plain tracebacks: rich takes longer to import than all the rest, and would print local variables.
 _STYLE: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None, "pretty_exceptions_enable": False}
@@ -62,6 +62,7 @@ def serve(
     context: Context,
     config: flag.Config = None,
     bootstrap_servers: flag.Servers = None,
+    schema_registry: flag.Registry = None,
     topic: Annotated[list[str] | None, Option(metavar="NAME", help="An input topic; repeat it for more.")] = None,
     model: Annotated[list[str] | None, Option(metavar="NAME", help="Serve only this model; repeat for more.")] = None,
     step: flag.Step = None,
@@ -83,6 +84,7 @@ def serve(
     settings = _settings(
         config,
         bootstrap_servers=bootstrap_servers,
+        schema_registry=schema_registry,
         topics=topic,
         model=model,
         step=step,
@@ -112,6 +114,7 @@ def send(
     label_delay: flag.LabelDelay = None,
     label_wait: flag.LabelWait = None,
     max_waiting: flag.MaxWaiting = None,
+    assignments: flag.Set = None,
     per_record: Annotated[int, Option(min=1, max=10_000, metavar="N", help="Send arrays of so many events.")] = 1,
     id: flag.Id = None,
     stream: flag.Stream = None,
@@ -130,7 +133,8 @@ def send(
     """Write a file's events to a topic."""
     from driftchain.service.cli.send import run
 
-    settings = _settings(config, bootstrap_servers=bootstrap_servers, label_wait=label_wait, max_waiting=max_waiting)
+    limits = {"label_wait": label_wait, "max_waiting": max_waiting, "assigned": _assigned(context, of_topic=False)}
+    settings = _settings(config, bootstrap_servers=bootstrap_servers, **limits)
     run(file, settings, topic, _reading(context), label_delay, rate, per_record)
 
 
@@ -155,6 +159,8 @@ def backtest(
     drift: Annotated[Path | None, Option(metavar="OUT.jsonl", help="Write the drift messages here.")] = None,
     report: Annotated[Path | None, Option(metavar="OUT.html", help="Write a report here.")] = None,
     save_state: Annotated[Path | None, Option(metavar="OUT", help="Save the model for `state import`.")] = None,
+    load_state: Annotated[Path | None, Option(metavar="FILE", help="Go on from a saved model.")] = None,
+    assignments: flag.Set = None,
     as_json: flag.Json = False,
     id: flag.Id = None,
     stream: flag.Stream = None,
@@ -179,11 +185,13 @@ def backtest(
         max_waiting=max_waiting,
         scratch=scratch,
         **_decisions(context),
+        assigned=_assigned(context, of_topic=False),
     )
     from driftchain.service.cli.backtest import Outputs, run
 
     outputs = Outputs(predictions, drift, report, save_state)
-    run(file, settings.one_model()[1], topic, _reading(context), label_delay, outputs, as_json, settings.scratch)
+    config_of_model = settings.one_model()[1]
+    run(file, config_of_model, topic, _reading(context), label_delay, outputs, as_json, settings.scratch, load_state)
 
 
 @app.command()
@@ -195,7 +203,9 @@ def check(
     ] = None,
     config: flag.Config = None,
     bootstrap_servers: flag.Servers = None,
+    schema_registry: flag.Registry = None,
     model: flag.Model = None,
+    assignments: flag.Set = None,
     limit: Annotated[int, Option(min=1, metavar="N", help="Rows to read, or records from each topic.")] = 10_000,
     as_json: flag.Json = False,
     id: flag.Id = None,
@@ -214,7 +224,8 @@ def check(
     """Show how a file or topics would be read. Writes nothing."""
     from driftchain.service.cli.check import run
 
-    settings = _settings(config, bootstrap_servers=bootstrap_servers, model=model)
+    kafka = {"bootstrap_servers": bootstrap_servers, "schema_registry": schema_registry}
+    settings = _settings(config, **kafka, model=model, assigned=_assigned(context, of_topic=False))
     run(file, settings, topic or [], _reading(context), limit, as_json)
 
 
@@ -244,7 +255,7 @@ def demo(
     report: Annotated[Path, Option(metavar="OUT.html", help="Where the report goes.")] = Path("driftchain-demo.html"),
     metrics_port: Annotated[int, Option(min=0, max=65535, help="Any free port is used if this one is taken.")] = 9464,
     emit: Annotated[
-        bool, Option("--emit", help="Print the events as JSON Lines, for `send -`. The fleet then repeats without end.")
+        bool, Option("--emit", help="Print the events as JSON Lines, for `send -`. Into a pipe, the fleet repeats.")
     ] = False,
     seed: Annotated[int, Option(min=0, help="The fleet's random seed.")] = 0,
 ) -> None:
@@ -334,7 +345,7 @@ def reset(
     state.reset(settings, start.value if start else None, dry_run)
 
 
-def _settings(config: Path | None, **flags: object) -> "Settings":
+def _settings(config: Path | None, **flags: Any) -> "Settings":
     from driftchain.service.config import load_settings
 
     return load_settings(config, **flags)
@@ -344,12 +355,22 @@ def _decisions(context: Context) -> dict[str, Any]:
     return {name: context.params[name] for name in ("positive", "threshold", "flag_rate", "reasons", "entities")}
 
 
+def _assigned(context: Context, of_topic: bool) -> dict[str, Any]:
+    from driftchain.service.config import read_assignments
+    from driftchain.streams.decode.topics import TopicConfig
+
+    assigned = read_assignments(context.params.get("assignments") or ())
+    return {name: value for name, value in assigned.items() if (name in TopicConfig.model_fields) == of_topic}
+
+
 def _reading(context: Context) -> "Reading":
     """Gathers the flags that `send`, `backtest` and `check` share."""
-    from driftchain.service.cli.source import Reading
+    from driftchain.service.replay.source import Reading
 
     given = context.params
     fields = {name: given[name] for name in ("id", "stream", "time", "label", "compare", "time_format", "decimal")}
     fields |= {name: ",".join(given[name]) for name in ("use", "ignore", "categories") if given[name]}
     fields = {name: value for name, value in fields.items() if value is not None}
-    return Reading(fields, given["encoding"], given["delimiter"], given.get("order", "file"))
+    return Reading(
+        fields | _assigned(context, of_topic=True), given["encoding"], given["delimiter"], given.get("order", "file")
+    )

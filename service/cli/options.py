@@ -23,12 +23,17 @@ class DemoData(StrEnum):
     fleet = "fleet"
 
 
-FILE_HELP = "CSV or JSON Lines, plain or gzipped; - for standard input."
+FILE_HELP = "CSV, JSON Lines or ARFF, plain or gzipped; Parquet, a folder of it, or Arrow; - for standard input."
 
 File = Annotated[Path, Argument(metavar="FILE", help=FILE_HELP, allow_dash=True)]
 Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")]
 Servers = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Kafka brokers, with commas; 127.0.0.1:9092 if not set.")
+]
+Registry = Annotated[str | None, Option(metavar="URL", help="A Schema Registry, for Avro and Protobuf.")]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Any setting of a model or a topic; repeat it for more."),
 ]
 Prefix = Annotated[str | None, Option(metavar="TEXT", help="Begins the names of driftchain's topics and groups.")]
 Model = Annotated[str | None, Option(metavar="NAME", help="The model, where the settings have several.")]

@@ -9,9 +9,9 @@ from typing import Final
 
 from driftchain.service.cli.compiling import announce_compiling
 from driftchain.service.cli.progress import show_progress
-from driftchain.service.cli.source import Reading, SourceFile, pick_topic
 from driftchain.service.config import Settings
 from driftchain.service.replay.label_delay import parse_delay
+from driftchain.service.replay.source import Reading, SourceFile, pick_topic
 from driftchain.streams.decode.topics import TopicConfig, is_key
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL, Event
@@ -54,7 +54,7 @@ def run(
         except UserError as error:
             # Sending the whole file again would repeat them.
             raise UserError(f"{error} (up to {sender.events:,} events were sent)") if sender.events else error from None
-    source.print_rejects()
+    sys.stderr.writelines(f"{line}\n" for line in source.rejects)
     labels = f" and {sender.labels:,} label messages" if sender.labels else ""
     print(f"sent {sender.events:,} events{labels} to {topic}; rejected {source.rejected:,}")
 

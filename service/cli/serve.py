@@ -13,13 +13,15 @@ from collections.abc import Callable
 from threadpoolctl import threadpool_limits
 
 from driftchain.service.cli.compiling import announce_compiling
-from driftchain.service.config import Settings
+from driftchain.service.config import ModelConfig, Settings
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.runtime.logs import configure_logging
 from driftchain.service.runtime.metrics_server import MetricsServer
 from driftchain.service.runtime.replica import Replica
+from driftchain.service.survey.in_passing import FirstRows
 from driftchain.streams.batch import batch_of
+from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Cell, Event
 
@@ -67,8 +69,12 @@ def _warm_up() -> None:
         events = []
         for n in range(2 * step + 64):
             features: dict[str, Cell] = {f"x{column}": math.sin(n * (column + 1.5)) for column in range(columns)}
-            events.append(Event(n, f"s{n % 2}", float(n), features | {"kind": "ab"[n % 2]}, n % 7 % classes))
-        Engine(EngineConfig.model_validate({"step": step})).process(batch_of(events))
+            events.append(
+                Event(n, f"s{n % 2}", float(n), features | {"kind": "ab"[n % 2], "note": f"item {n}"}, n % 7 % classes)
+            )
+        Engine(EngineConfig.model_validate({"step": step})).process(batch := batch_of(events))
+    (rows := FirstRows()).add(batch[:64])
+    rows.warnings(ModelConfig.model_validate({}), "", TopicConfig.model_validate({}), [])
 
 
 def _tune_interpreter() -> None:

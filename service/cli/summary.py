@@ -1,53 +1,11 @@
-"""The figures of a whole backtest, and how they are printed."""
+"""How a backtest's figures are printed."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from driftchain.service.engine.observations import Scored
-from driftchain.service.monitoring.ranking import FINE_BINS, Ranking, is_rare
-from driftchain.service.monitoring.scoring import Scorecard
+from driftchain.service.monitoring.ranking import is_rare
+from driftchain.service.replay.scores import shown
 
 _FEATURES_SHOWN = 5
-
-
-class Scores:
-    def __init__(self) -> None:
-        self._card, self.ranking = Scorecard(), Ranking(FINE_BINS)
-        self._baselines_right = {"majority": 0, "repeat_last": 0}
-
-    def add(self, parts: Sequence[Scored]) -> None:
-        for scored in parts:
-            self._count(scored, 1)
-            if scored.replaced.max() >= 0:
-                self._count(scored.taken_back(), -1)
-
-    def _count(self, scored: Scored, sign: int) -> None:
-        answered = self._card.add(scored.probabilities, scored.labels, float(sign)).confidence > 0
-        self.ranking.add(scored, float(sign))
-        for name, answers in ("majority", scored.majority), ("repeat_last", scored.repeat_last):
-            self._baselines_right[name] += sign * int(np.count_nonzero((answers == scored.labels) & answered))
-
-    def headline(self) -> str:
-        if is_rare(figures := self.ranking.figures()):
-            return f"average precision {_shown(figures['average_precision'], '.3f')}"
-        return f"accuracy {_shown(self._card.accuracy, '.2%')}"
-
-    def summary(self) -> dict[str, Any]:
-        """A figure is None while nothing defines it."""
-        card, baselines = self._card, self._baselines_right.items()
-        return {
-            "scored": card.answered,
-            "unanswered": card.labels - card.answered,
-            "accuracy": card.accuracy,
-            "log_loss": card.log_loss,
-            "calibration_error": card.calibration_error,
-            **self.ranking.figures(),
-            "baselines": {
-                name: {"accuracy": right / card.answered if card.answered else None} for name, right in baselines
-            },
-        }
 
 
 def as_text(summary: dict[str, Any]) -> str:
@@ -58,6 +16,7 @@ def as_text(summary: dict[str, Any]) -> str:
         ", ".join(f"{name} {summary[name]:,}" for name in names)
         for names in (counts, ("streams", "classes", "columns", "steps", "alarms"))
     ]
+    facts[0] += skipped_text(summary["skipped"])
     if summary["corrected"]:
         facts.append(f"corrected labels {summary['corrected']:,}")
     if entities := [f"{printable(name)} {count:,}" for name, count in summary["entities"].items()]:
@@ -69,11 +28,11 @@ def as_text(summary: dict[str, Any]) -> str:
 
 
 def _accuracy_lines(summary: dict[str, Any]) -> list[str]:
-    loss, error = (_shown(summary[name], ".4f") for name in ("log_loss", "calibration_error"))
-    majority, repeat_last = (_shown(each["accuracy"], ".2%") for each in summary["baselines"].values())
+    loss, error = (shown(summary[name], ".4f") for name in ("log_loss", "calibration_error"))
+    majority, repeat_last = (shown(each["accuracy"], ".2%") for each in summary["baselines"].values())
     return [
         f"{'':<20}{'accuracy':>9}{'log loss':>10}{'calibration error':>19}",
-        f"{'driftchain':<20}{_shown(summary['accuracy'], '.2%'):>9}{loss:>10}{error:>19}",
+        f"{'driftchain':<20}{shown(summary['accuracy'], '.2%'):>9}{loss:>10}{error:>19}",
         f"{'majority class':<20}{majority:>9}",
         f"{'repeat last label':<20}{repeat_last:>9}",
     ]
@@ -96,7 +55,7 @@ def _ranking_lines(summary: dict[str, Any]) -> list[str]:
     return [
         " " * 20 + "".join(f"{heading:>{width}}" for heading, _, width, _ in columns),
         *(
-            f"{name:<20}" + "".join(f"{_shown(row[key], form):>{width}}" for _, key, width, form in columns)
+            f"{name:<20}" + "".join(f"{shown(row[key], form):>{width}}" for _, key, width, form in columns)
             for name, row in rows.items()
         ),
         f"class {printable(ranked['positive'])} is {ranked['rate']:.2%} of the labels, "
@@ -104,10 +63,11 @@ def _ranking_lines(summary: dict[str, Any]) -> list[str]:
     ]
 
 
-def _shown(figure: float | None, form: str) -> str:
-    return "-" if figure is None else format(figure, form)
-
-
 def printable(name: object) -> str:
     """Users' text must not steer the terminal."""
     return str(name) if str(name).isprintable() else repr(name)
+
+
+def skipped_text(skipped: dict[str, int]) -> str:
+    kinds = ", ".join(f"{kind} {count:,}" for kind, count in skipped.items())
+    return f", skipped {sum(skipped.values()):,} ({kinds})" if skipped else ""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,13 +128,14 @@ class Columns:
                 continue
             if self._admission.allows(key, first_event + row, self._slots.is_crowded):
                 places[field, _SLOT + is_text], places[field, _FIRST_ROW + is_text] = self._slots.take(key), row
-                self._items.update(filter(None, [key in self._slots and list_of(name)]))
+                if key in self._slots and (parent := list_of(name)):
+                    self._items[parent] += 1
 
     def _encode(self, cells: Cells, places: Ints, seen: Ints, now: int) -> Encoded:
         count = len(cells.ends)
         if len(cells.texts) > _MANY_TEXTS and len(cells.texts) > (cells.ends - cells.starts).sum():
             cells = cells.with_own_texts()  # it is a slice of a far larger batch
-        out = np.empty((count, len(self.names))), *np.empty((3, count), np.int64), np.empty(count)
+        out: list[Any] = [np.empty((count, len(self.names))), *np.empty((3, count), np.int64), np.empty(count)]
         texts = np.array(list(map(checksum, cells.texts)), np.float64)
         _encode(cells.starts, cells.ends, cells.fields, cells.values, cells.is_text, texts, places, seen, now, *out)
         return Encoded._make((*out, words_of(cells, places[:, _ROLE] == _ID)))

@@ -304,7 +304,8 @@ class Model:
         else:
             samples = self.ensemble.run(served, rows, streams, labels)
         if len(samples):
-            cells, traits, words = (each.take(rows[samples], 0) for each in (served.cells, served.traits, served.words))
+            own = rows[samples]
+            cells, traits, words = served.cells.take(own, 0), served.traits.take(own, 0), served.words.take(own, 0)
             self._buffer.add(Samples(cells, streams[samples], labels[samples], traits, words))
         if shares is not None or not self.classes.are_in_order:
             self._spread_over_classes(served, answered, shares)

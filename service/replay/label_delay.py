@@ -116,7 +116,9 @@ def _as_messages(events: Batch) -> Batch:
     """Naming the stream keeps apart two streams that use the same ids."""
     count = len(events)
     cells, marks = cells_of([{}])[np.zeros(count, np.int64)], np.ones(count, bool)
-    return replace(events, times=np.full(count, np.nan), cells=cells, kinds=np.full(count, LABEL), names_stream=marks)
+    return replace(
+        events, times=np.full(count, np.nan), cells=cells, kinds=np.full(count, LABEL), names_stream=marks, kept=None
+    )
 
 
 def _pass_over_repeats(batch: Batch, keys: Ints, contents: Ints, starts: Ints, releases: Ints, is_sent: Mask) -> None:

@@ -14,6 +14,7 @@ from driftchain.service.config import ModelConfig
 from driftchain.streams.decode.decoder import Decoder
 from driftchain.streams.intake import Intake
 from driftchain.streams.records import Partition, Record
+from driftchain.streams.registry.client import Registry
 
 if TYPE_CHECKING:
     from driftchain.service.engine.engine import Engine
@@ -28,9 +29,11 @@ def is_backfill(intake: Intake, config: ModelConfig) -> bool:
 
 
 class LabelsFirst:
-    def __init__(self, config: ModelConfig, engine: "Engine") -> None:
+    def __init__(self, config: ModelConfig, engine: "Engine", registry: Registry | None = None) -> None:
         self._config, self._engine = config, engine
-        self._decoders = {name: Decoder(name, topic) for name, topic in config.topics.items() if topic.role != "labels"}
+        self._decoders = {
+            name: Decoder(name, topic, registry) for name, topic in config.topics.items() if topic.role != "labels"
+        }
 
     def __call__(self, held: Mapping[Partition, Sequence[Record]]) -> dict[Partition, int]:
         """How many of the fetched records go ahead of all others, by partition."""
@@ -40,5 +43,6 @@ class LabelsFirst:
         # Early labels wait in the engine, which drops them once their room is full.
         share = (self._engine.room_for_labels // 2 - int(self._engine.gauges()["waiting_labels"])) // len(labels)
         heads = [record for p, records in held.items() if p not in labels for record in records[:_LOOKED_AT]]
-        goes_first = share > 0 and is_backfill(Intake(heads, self._decoders), self._config)
+        intake = Intake(heads, self._decoders)
+        goes_first = share > 0 and (bool(intake.waiting_for) or is_backfill(intake, self._config))
         return dict.fromkeys(labels, share) if goes_first else {}

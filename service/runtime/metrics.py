@@ -11,7 +11,7 @@ from prometheus_client.utils import floatToGoString
 from driftchain.service.monitoring.alarms import ANSWERS
 from driftchain.service.monitoring.dates import seconds_of
 from driftchain.service.runtime.status import PHASES, ModelStatus
-from driftchain.streams.decode.refusals import Code
+from driftchain.streams.decode.refusals import Code, Skip
 
 MAX_CLASSES = 20
 _SCOPES = ("model", "stream")
@@ -45,6 +45,7 @@ _COUNTERS = {
     "twin_admissions": "Samples that the twins admitted.",
     "snapshots": "Snapshots written.",
     "rejects": "Records and array elements rejected.",
+    "skipped": "Records that hold neither an event nor a label, such as deletes.",
     "errors": "Failures of the worker.",
     "alarms": "Alarms raised.",
 }
@@ -113,6 +114,7 @@ _LABELS = {
     "score": "percentile",
     "rejects": "reason",
     "errors": "kind",
+    "skipped": "kind",
     "positive_rate": "kind",
     "model_phase": "phase",
     "lag_records": "topic",
@@ -164,6 +166,7 @@ def _service_readings(model: ModelStatus) -> dict[str, Reading]:
         **model.gauges,
         # A series that starts at 0 lets increase() see its first rise.
         "rejects": dict.fromkeys(_REJECT_CODES, 0) | model.rejects,
+        "skipped": dict.fromkeys(get_args(Skip), 0) | model.skips,
         "errors": dict.fromkeys(_ERROR_KINDS, 0) | model.errors,
         "alarms": {scope: model.alarms[scope] for scope in _SCOPES},
         "model_phase": {phase: float(phase == model.phase) for phase in PHASES},

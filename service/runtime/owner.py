@@ -9,6 +9,7 @@ from pathlib import Path
 from driftchain.service.config import ModelConfig
 from driftchain.service.runtime.backfill import LabelsFirst
 from driftchain.service.runtime.checkpoints import Checkpoints
+from driftchain.service.runtime.formats import Formats
 from driftchain.service.runtime.logs import Complaints
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.service.runtime.worker import Worker
@@ -115,12 +116,13 @@ class Owner:
             closing(Checkpoints(cluster, status, folder)) as checkpoints,
         ):
             engine = checkpoints.restore(config.engine)
-            positions, precedence = checkpoints.mark.positions, LabelsFirst(config, engine)
+            formats = Formats(self._name, config, self._settings)
+            positions, precedence = checkpoints.mark.positions, LabelsFirst(config, engine, formats.registry)
             with closing(Consumer(cluster, config.topics, positions, config.start, precedence)) as consumer:
                 seconds = round(time.perf_counter() - started, 3)
                 status.restored(engine, seconds)
                 log.info("serving", extra=about | {"events": engine.counts["events"], "restore_seconds": seconds})
-                worker = Worker(self._name, config, engine, status, consumer, checkpoints)
+                worker = Worker(self._name, config, engine, status, consumer, checkpoints, formats)
                 checkpoints.meanwhile = worker.read_ahead
                 while self._assigned:
                     worker.cycle(READ_WAIT_SECONDS)

@@ -39,16 +39,18 @@ class Recovered(NamedTuple):
     pages: list[PageId]  # that the snapshot names
 
 
-def save_engine(engine: Engine, mark: Mark | None = None, waiting: Waiting = "whole") -> bytes:
-    return seal(Snapshot(engine.config.model_dump(), dict(engine.state(waiting=waiting)), mark))
+def save_engine(
+    engine: Engine, mark: Mark | None = None, waiting: Waiting = "whole", fields: State | None = None
+) -> bytes:
+    return seal(Snapshot(engine.config.model_dump(), dict(engine.state(waiting=waiting)), mark, dict(fields or {})))
 
 
-def save_to_stand_alone(engine: Engine) -> tuple[bytes, int]:
+def save_to_stand_alone(engine: Engine, fields: State | None = None) -> tuple[bytes, int]:
     """For a file. Also says how many waiting events were left out, as too many to hold in memory."""
     gauges = engine.gauges()
     if gauges["waiting_bytes"] <= MOST_WAITING_IN_A_FILE:
-        return save_engine(engine), 0
-    return save_engine(engine, waiting="none"), int(gauges["waiting_events"])
+        return save_engine(engine, fields=fields), 0
+    return save_engine(engine, waiting="none", fields=fields), int(gauges["waiting_events"])
 
 
 def begin_saving(engine: Engine, mark: Mark | None) -> Sealing:
@@ -57,7 +59,7 @@ def begin_saving(engine: Engine, mark: Mark | None) -> Sealing:
 
 
 def load_engine(sealed: bytes, shelf: Shelf | None = None, with_waiting: bool = True) -> tuple[Engine, Mark | None]:
-    config = _stored_config((snapshot := unseal(sealed, Snapshot)).config)
+    config = stored_config((snapshot := unseal(sealed, Snapshot)).config)
     state = snapshot.state if with_waiting else {**migrated(snapshot.state, config), "waiting": None}
     return new_engine(config, state, shelf), snapshot.mark
 
@@ -152,7 +154,7 @@ def _replay(
         elif entry.action == "tick":
             tally.see(engine.tick(), engine.monitor)
         elif entry.action == "configure":
-            engine = reconfigured(engine, _stored_config(entry.config))
+            engine = reconfigured(engine, stored_config(entry.config))
         if entry.is_tallied:
             catch_up()
             tally = Tally()
@@ -160,7 +162,7 @@ def _replay(
     return engine, mark, tally
 
 
-def _stored_config(config: dict[str, Any]) -> EngineConfig:
+def stored_config(config: dict[str, Any]) -> EngineConfig:
     try:
         return EngineConfig.model_validate(config)
     except ValidationError as error:

@@ -43,6 +43,7 @@ class ModelStatus:
         self.phase: Phase = "standby"
         self.counts: Counter[str] = Counter()
         self.rejects: Counter[str] = Counter()
+        self.skips: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
         self.alarms: Counter[str] = Counter()
         self.latency, self.commits, self.restores, self.solves = Durations(), Durations(), Durations(), Durations()
@@ -59,7 +60,7 @@ class ModelStatus:
         self._engine_counts: dict[str, int] = {}
 
     def enter(self, phase: Phase) -> None:
-        """`standby`: another replica's model. `waiting`: ours, but the broker or an input topic is not there."""
+        """`standby`: another replica's model. `waiting`: ours, but the broker, a topic or a schema is not there."""
         with self.lock:
             self.phase = phase
             if phase == "standby":
@@ -96,6 +97,10 @@ class ModelStatus:
             self.solves.observe([step["solve_seconds"] for step in steps if step["solve_seconds"] is not None])
             self.alarms.update(message["scope"] for message in drift if message["kind"] == "alarm")
             self._read(engine)
+
+    def skipped(self, records_by_kind: Mapping[str, int]) -> None:
+        with self.lock:
+            self.skips.update(records_by_kind)
 
     def snapshot_written(self, size: int) -> None:
         with self.lock:

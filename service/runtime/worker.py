@@ -9,13 +9,13 @@ from typing import Protocol
 from driftchain.models.arrays import State
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.engine.idle_settings import idle_settings
 from driftchain.service.engine.safeguard import Safeguard
 from driftchain.service.report.tally import Tally
+from driftchain.service.runtime.formats import Formats
+from driftchain.service.runtime.input_watch import InputWatch
 from driftchain.service.runtime.logs import Complaints, log_alarms
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.service.runtime.waiting_watch import WaitingWatch
-from driftchain.streams.decode.decoder import Decoder
 from driftchain.streams.intake import Intake
 from driftchain.streams.messages import drift_message
 from driftchain.streams.records import Answers, Progress, Record
@@ -65,16 +65,23 @@ class Sink(Protocol):
 
 class Worker:
     def __init__(
-        self, name: str, config: ModelConfig, engine: Engine, status: ModelStatus, source: Source, sink: Sink
+        self,
+        name: str,
+        config: ModelConfig,
+        engine: Engine,
+        status: ModelStatus,
+        source: Source,
+        sink: Sink,
+        formats: Formats | None = None,
     ) -> None:
         self._name, self._config, self._engine, self._status = name, config, engine, status
         self._source, self._sink = source, sink
         self._safeguard = Safeguard(engine, sink.committed_state)
-        self._decoders = {topic: Decoder(topic, topic_config) for topic, topic_config in config.topics.items()}
+        self._formats = formats or Formats(name, config)
         self._last_input = time.monotonic()
         self._waiting = Complaints(log, model=name)
         self._watch = WaitingWatch(name, engine)
-        self._warned: set[str] = set()
+        self._input_watch = InputWatch(name, config, engine, self._formats.decoders)
         self._may_read_ahead = False
         self._ahead: tuple[Intake, Progress] | None = None
 
@@ -91,6 +98,8 @@ class Worker:
         if not (intake.records or ticks or progress.moved):
             if sink.wants_commit:
                 sink.commit(Answers(), None)
+            self._input_watch.look()
+            time.sleep(wait if intake.waiting_for else 0)
             return
 
         # 2. Predict and learn.
@@ -104,7 +113,8 @@ class Worker:
         if taken is not None:
             output.drift.extend(engine.note_rejects(len(taken), rejects))
         sink.tally.see(output, engine.monitor)
-        answers = Answers(intake.answers(output.predictions), list(map(drift_message, output.drift)), rejected)
+        predictions = intake.answers(output.predictions, self._config.answer_key == "input", self._formats.written)
+        answers = Answers(predictions, list(map(drift_message, output.drift)), rejected)
         mark = Mark(sink.mark.sequence + 1, time.time(), engine.step, engine.counts["events"], progress.positions)
         started, self._may_read_ahead = time.perf_counter(), len(intake.batch) >= BACKLOG_EVENTS
         sink.commit(
@@ -117,10 +127,8 @@ class Worker:
         self._status.committed(engine, seconds=seconds, drift=output.drift, reject_codes=codes, latencies=latencies)
         self._watch.report()
         log_alarms(self._name, output.drift)
-        if output.drift:
-            for warning in set(idle_settings(self._config, engine.classes, engine.names.columns)) - self._warned:
-                self._warned.add(warning)
-                log.warning("%s", warning, extra={"model": self._name})
+        self._status.skipped(intake.skipped)
+        self._input_watch.see(intake.batch, bool(output.drift))
         for fault in output.faults:
             self._status.failed("internal")
             message, _, trace = fault.partition("\n")
@@ -135,9 +143,9 @@ class Worker:
             self._may_read_ahead, self._ahead = False, self._read(0)
 
     def _read(self, wait: float) -> tuple[Intake, Progress]:
-        intake = Intake(self._source.peek(wait), self._decoders)
+        intake = self._formats.intake(self._source.peek(wait))
         progress = self._source.advance(len(intake.records))
-        self._show_source()
+        self._show_source(intake)
         return intake, progress
 
     def _tick_is_due(self) -> bool:
@@ -150,11 +158,11 @@ class Worker:
             and self._source.caught_up
         )
 
-    def _show_source(self) -> None:
-        lag, waiting_for = self._source.lag, self._source.waiting_for
+    def _show_source(self, intake: Intake) -> None:
+        lag, waiting_for = self._source.lag, intake.waiting_for or self._source.waiting_for
         self._status.set_lag(lag)
         # One missing topic of several does not stop the others.
-        self._status.enter("waiting" if waiting_for and not lag else "running")
+        self._status.enter("waiting" if intake.waiting_for or (waiting_for and not lag) else "running")
         if waiting_for:
             # The cause after the colon changes with every try.
             self._waiting.warn(f"waiting for {waiting_for}", about=waiting_for.partition(":")[0])

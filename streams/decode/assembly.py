@@ -6,13 +6,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from driftchain.streams.batch import Batch, Cells, Coded, Ints, Mask, coded
+from driftchain.streams.batch import Batch, Cells, Coded, Floats, Ints, Mask, coded
 from driftchain.streams.decode.cells import is_no_label
 from driftchain.streams.decode.refusals import MAX_NAME_LENGTH, Refused
 from driftchain.streams.decode.times import read_time
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.event import EVENT, EVENT_OR_LABEL, LABEL, NO_ID, Label, Refusal
+from driftchain.streams.labels import class_key
+from driftchain.streams.spelling import plain
 
+_NA_NOTICE = 'the label NA is read as no label; if it is a class, set no_label to "", and otherwise to "NA"'
 T = TypeVar("T")
 Refusals = dict[int, Refusal]  # by row
 
@@ -22,7 +25,7 @@ class Fields(NamedTuple):
 
     ids: Sequence[Any]
     streams: Coded[Any]
-    times: Coded[Any]
+    times: Coded[Any] | Floats  # or the seconds themselves
     labels: Coded[Any]
     cells: Cells
     set_apart: Mask | bool  # the features stand in an object of their own, or in a table's columns
@@ -36,6 +39,8 @@ class Assembler:
         self._stream_is_named = config.stream_name is not None
         self._constant_label = config.constant_label
         self._role = config.role
+        self._no_labels = None if config.no_label is None else {"", *map(class_key, config.no_label)}
+        self.notices: set[str] = set()
 
     def assemble(self, fields: Fields) -> tuple[Batch, Refusals]:
         """The caller drops the refused rows, and fills in missing ids and times: their defaults are its own."""
@@ -45,7 +50,9 @@ class Assembler:
         names_stream = fields.streams.lookup(list(map(bool, names)), False, bool) | self._stream_is_named
         streams = fields.streams.recoded([name or self._stream for name in names], self._stream)
         if self._constant_label is None:
-            labels = fields.labels.recoded(_each(fields.labels, _read_label, refusals))
+            labels = fields.labels.recoded(_each(fields.labels, self._read_label, refusals))
+            if self._no_labels is None and "NA" in fields.labels.values and any(map(_is_code, labels.values)):
+                self.notices.add(_NA_NOTICE)
         else:
             labels = Coded(np.zeros(len(ids), np.int64), [self._constant_label])
 
@@ -54,9 +61,16 @@ class Assembler:
         for row in ((kinds == LABEL) & ~(has_id & (labels.codes >= 0))).nonzero()[0].tolist():
             reason = f"this label message has no {'label' if has_id[row] else 'id'}"
             refusals.setdefault(row, Refusal("missing_field", reason))
-        seconds: list[Any] = _each(fields.times, partial(read_time, time_format=self.time_format), refusals)
-        times = fields.times.lookup(seconds, np.nan, np.float64)
+        if isinstance(times := fields.times, Coded):
+            seconds: list[Any] = _each(times, partial(read_time, time_format=self.time_format), refusals)
+            times = times.lookup(seconds, np.nan, np.float64)
         return Batch(ids, streams, times, fields.cells, labels, kinds, names_stream, np.ones(len(ids), bool)), refusals
+
+    def _read_label(self, value: Label) -> Label | None:
+        text = _within_limit(str(value), "label")
+        if self._no_labels is None:
+            return None if is_no_label(text) else value
+        return None if class_key(value) in self._no_labels else value
 
     def _kinds_by_shape(self, fields: Fields, has_id: Mask, has_label: Mask) -> Ints:
         """Where the shape leaves it open, the engine tells the kind by the records before."""
@@ -98,7 +112,7 @@ def _read_ids(ids: Sequence[Any], refusals: Refusals) -> list[str | int]:
     if kinds <= {int}:
         return list(ids)
     if kinds == {str} and max(map(len, ids)) <= MAX_NAME_LENGTH:
-        return list(map(str.strip, ids))
+        return list(map(str.strip if "".join(ids).isascii() else _read_name, ids))
     column = coded(ids)
     read: list[Any] = column.recoded(_each(column, _read_id, refusals), NO_ID).tolist()
     return [NO_ID if id is None else id for id in read]
@@ -106,7 +120,7 @@ def _read_ids(ids: Sequence[Any], refusals: Refusals) -> list[str | int]:
 
 def _read_id(value: Label) -> str | int:
     if isinstance(value, str):
-        return _within_limit(value, "id").strip()
+        return _read_name(_within_limit(value, "id"))
     if isinstance(value, bool):
         return str(value).lower()
     # A producer that holds ids in a column of floats writes 17.0.
@@ -114,11 +128,17 @@ def _read_id(value: Label) -> str | int:
 
 
 def _read_stream(value: Label) -> str:
-    return _within_limit(value.strip() if isinstance(value, str) else str(_read_id(value)), "stream")
+    return _within_limit(_read_name(value) if isinstance(value, str) else str(_read_id(value)), "stream")
 
 
-def _read_label(value: Label) -> Label | None:
-    return None if isinstance(value, str) and is_no_label(_within_limit(value, "label")) else value
+def _is_code(label: Label) -> bool:
+    """Such as EU, beside which NA may well be a class."""
+    return isinstance(label, str) and class_key(label) not in ("0", "1", "yes", "no", "y", "n") and label[0].isalpha()
+
+
+def _read_name(text: str) -> str:
+    """An id or a stream goes back in the answer, so it is changed as little as will do."""
+    return text.strip() if text.isascii() else plain(text, "NFC")
 
 
 def _within_limit(text: str, role: str) -> str:

@@ -2,10 +2,11 @@
 
 import math
 import re
-import unicodedata
 from typing import Final
 
+from driftchain.streams.decode.units import CURRENCIES, split_unit
 from driftchain.streams.event import Cell, Label
+from driftchain.streams.spelling import plain
 
 # "None" and "-" are missing as features, but real classes have those names.
 _NO_LABEL: Final = frozenset(("", "na", "n/a", "nan", "null", "<na>", "#n/a", "\\n", "?"))
@@ -21,7 +22,10 @@ LONGEST_NUMBER: Final = 64  # in characters
 
 _PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
-_DRESSED = re.compile(r"(\()?([+-])?(?:[$€£¥₹]\s?)?([+-])?([\d.,][\d.,'’\s]*?(?:[eE][+-]?\d+)?)\s?([$€£¥₹%])?(?(1)\))")
+_DRESSED = re.compile(
+    r"(\()?([+-])?(?:[$€£¥₹]\s?)?([+-])?([\d.,][\d.,'’\s]*?(?:[eE][+-]?\d+)?)"
+    r"(-)?\s?([$€£¥₹%])?(?(1)\))"
+)
 _WITH_MARK: Final = {
     mark: re.compile(
         rf"(?:\d*|[1-9]\d{{0,2}}(?:[{other}'’\s]\d{{2,3}})*[{other}'’\s]\d{{3}})(?:[{mark}]\d+)?(?:[eE][+-]?\d+)?"
@@ -32,24 +36,27 @@ _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
 
 
 def read_number(text: str, decimal: str) -> float | None:
-    """The number in `41.5`, `1.234,5`, `$1,200` or `12%`. `decimal` settles only what reads either way."""
+    """The number in `41.5`, `1.234,5`, `$1,200`, `12%` or `4.5-`. `decimal` settles what reads either way."""
     if _PLAIN.fullmatch(text) and (decimal == "." or not _EITHER_WAY.fullmatch(text.lstrip("+-"))):
         return float(text)
     if not (parts := _DRESSED.fullmatch(text.translate(_TO_ASCII))):
         return None
-    bracket, sign, inner_sign, digits, unit = parts.groups()
+    bracket, sign, inner_sign, digits, last_sign, unit = parts.groups()
     for mark in ".," if decimal == "." else ",.":
         # 192.168.100.200 is an address unless the file is known to group its digits with points.
         if _WITH_MARK[mark].fullmatch(digits) and (mark in (decimal, ".") or "," in digits):
-            plain = re.sub(rf"[^\deE+{mark}-]", "", digits).replace(",", ".")
-            number = float(plain) / (100 if unit == "%" else 1)
-            return -number if bracket or "-" in (sign, inner_sign) else number
+            bare = re.sub(rf"[^\deE+{mark}-]", "", digits).replace(",", ".")
+            number = float(bare) / (100 if unit == "%" else 1)
+            return -number if bracket or "-" in (sign, inner_sign, last_sign) else number
     return None
 
 
 def decimal_marks(text: str) -> str:
     """The decimal marks that make a number of this text: both for `1,234`, and none for text with no mark."""
-    if len(text) > LONGEST_NUMBER or not (parts := _DRESSED.fullmatch(text.strip().translate(_TO_ASCII))):
+    if len(text) > LONGEST_NUMBER:
+        return ""
+    amount, *_ = split_unit(text := plain(text, "NFC")) or [text]
+    if not (parts := _DRESSED.fullmatch(amount.translate(_TO_ASCII))):
         return ""
     digits = parts[4]
     if _EITHER_WAY.fullmatch(digits):
@@ -58,17 +65,18 @@ def decimal_marks(text: str) -> str:
 
 
 def read_cell(text: str, decimal: str = ".") -> Cell:
-    # An accent may be typed as a character of its own, which would split one category in two.
-    text = unicodedata.normalize("NFC", text.strip())
-    if len(text) > LONGEST_NUMBER:
-        return text
+    # The other form would make a number of 10².
+    if len(text := plain(text, "NFC")) > LONGEST_NUMBER:
+        return plain(text)
     folded = text.casefold()
     if folded in _MISSING:
         return None
     if folded in _TRUTH:
         return float(_TRUTH[folded])
     number = read_number(text, decimal)
-    return text if number is None else number if math.isfinite(number) else None
+    if number is None and (parts := split_unit(text)) and (amount := read_number(parts[0], decimal)) is not None:
+        number = amount * parts[2]
+    return plain(text) if number is None else number if math.isfinite(number) else None
 
 
 def read_category(value: Cell) -> Cell:
@@ -80,7 +88,7 @@ def read_category(value: Cell) -> Cell:
     cell = read_cell(value)
     if not isinstance(cell, float):
         return cell
-    code = value.strip()
+    code = plain(value)
     return "#" + (re.sub(r"[.,]0$", "", code) if code.casefold() not in _TRUTH else str(int(cell)))
 
 
@@ -91,11 +99,11 @@ def read_label(text: str, decimal: str = ".") -> Label | None:
         return int(text)
     if re.fullmatch(r"-?(?:0|[1-9]\d{0,14})[.,]\d+", text, re.ASCII):
         return read_number(text, decimal)
-    return None if is_no_label(text) else _TRUTH.get(text, text)
+    return _TRUTH.get(text, text)
 
 
 def is_no_label(text: str) -> bool:
-    return text.strip().casefold() in _NO_LABEL
+    return plain(text).casefold() in _NO_LABEL
 
 
 class TextCells(dict[str, Cell]):
@@ -103,11 +111,26 @@ class TextCells(dict[str, Cell]):
 
     def __init__(self, decimal: str) -> None:
         self.decimal = decimal
+        self.currencies: set[str] = set()
 
     def __missing__(self, text: str) -> Cell:
         cell = read_cell(text, self.decimal)
+        if (
+            type(cell) is float
+            and not (text[:1].isdigit() and text[-1:].isdigit())
+            and (parts := split_unit(plain(text)))
+        ):
+            self.currencies |= CURRENCIES & {parts[1]}
         if len(self) >= _CACHE_SIZE:
             self.clear()
         if len(text) <= LONGEST_NUMBER:
             self[text] = cell
         return cell
+
+    @property
+    def notices(self) -> list[str]:
+        if len(self.currencies) < 2:
+            return []
+        return [
+            f"amounts in {' and '.join(sorted(self.currencies)[:2])} are read alike; send the currency as a field too"
+        ]

@@ -1,7 +1,8 @@
-"""Records in: JSON bytes to a batch."""
+"""Records in: bytes to a batch. A registry's formats and envelopes first become plain JSON."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -11,8 +12,12 @@ from driftchain.streams.batch import Batch, Ints, cells_of, coded, concatenated
 from driftchain.streams.decode.assembly import Assembler, Fields, Refusals, without
 from driftchain.streams.decode.cells import TextCells, read_category
 from driftchain.streams.decode.documents import flatten, parse_json
+from driftchain.streams.decode.envelopes import Envelopes
 from driftchain.streams.decode.field_map import FieldMap, check_names, fold_name
-from driftchain.streams.decode.refusals import MAX_ELEMENTS, MAX_NAME_LENGTH, MAX_RECORD_BYTES, Refused, excerpt
+from driftchain.streams.decode.kept import kept_from
+from driftchain.streams.decode.keys import key_document, read_key
+from driftchain.streams.decode.logical_types import NO_MEANING
+from driftchain.streams.decode.refusals import MAX_ELEMENTS, MAX_RECORD_BYTES, Refused, excerpt
 from driftchain.streams.decode.shapes import (
     Envelope,
     Familiar,
@@ -23,6 +28,9 @@ from driftchain.streams.decode.shapes import (
 )
 from driftchain.streams.decode.topics import COMPARED, KEY, ROLES, TopicConfig, is_key
 from driftchain.streams.event import EVENT, Cell, Refusal
+from driftchain.streams.records import Record
+from driftchain.streams.registry.client import Registry
+from driftchain.streams.registry.schemas import Schemas
 
 _CACHED_NAMES: Final = 50_000
 _LONGEST_PAUSE: Final = 65_536
@@ -41,6 +49,12 @@ class Decoded(NamedTuple):
     refusals: Refusals
 
 
+class _WithMore(NamedTuple):
+    parsed: Parsed
+    key: bytes | None
+    kept: bytes | None
+
+
 class _Picked(NamedTuple):
     """What the field map made of one unfamiliar record."""
 
@@ -57,16 +71,20 @@ class _Picked(NamedTuple):
 class Decoder:
     """Reads one topic's records. It keeps only caches, so no value depends on earlier records."""
 
-    def __init__(self, topic: str, config: TopicConfig, *, all_maps: bool = False) -> None:
+    def __init__(
+        self, topic: str, config: TopicConfig, registry: Registry | None = None, *, all_maps: bool = False
+    ) -> None:
         """`all_maps` gives up the fast paths, so that `field_maps` shows how every record was read."""
         self._config, self._all_maps = config, all_maps
         self._assembler = Assembler(topic, config)
+        self._envelopes, self._schemas = Envelopes(config), registry and Schemas(registry, config)
         self._texts = TextCells(config.decimal or ".")
         self.field_maps: dict[tuple[str, ...], FieldMap] = {}
         self._cached_names = self._unfamiliar = 0
         self._familiar: Familiar | None = None
         self._single = {fold_name(config.path(role)) for role in ROLES} - {""}
         self._id_key, self._stream_key = (path if is_key(path) else None for path in (config.id, config.stream))
+        self._needs_more = bool(self._id_key or self._stream_key or config.keep)
         mapped = config.model_dump(exclude_defaults=True).keys() & {
             *ROLES,
             "features",
@@ -77,28 +95,46 @@ class Decoder:
         }
         self._takes_envelopes = not (mapped or all_maps or config.role == "labels")
 
-    def parse(self, value: bytes | None) -> Parsed | list[Parsed]:
-        """A list exactly when the record is a JSON array. Never raises."""
-        if value is None:
-            return Refusal("empty", "the record is a tombstone: it has no value")
-        if len(value) > MAX_RECORD_BYTES:
-            return Refusal("too_large", f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes")
-        try:
-            # The test of length keeps a batch of short records from taking the memory of as many wide ones.
-            familiar = self._familiar
-            parsed = (
-                familiar.parse(value)
-                if familiar and len(value) > len(familiar.names)
-                else self._parse_unfamiliar(value)
-            )
-        except ValueError:
-            parsed = self._parse_unfamiliar(value)
-        if type(parsed) is list and len(parsed) > MAX_ELEMENTS:
-            return Refusal("too_large", f"the array has {len(parsed):,} elements; the limit is {MAX_ELEMENTS:,}")
-        return parsed
+    @property
+    def notices(self) -> list[str]:
+        """What the user should know of how records have been read."""
+        of_schemas = self._schemas.notices if self._schemas else ()
+        return sorted({*self._assembler.notices, *self._envelopes.notices, *self._texts.notices, *of_schemas})
 
-    def decode(self, parsed: Sequence[Parsed], keys: Sequence[bytes | None]) -> Decoded:
+    def parse(self, value: bytes | None, record: Record | None = None) -> Parsed | list[Parsed]:
+        """A list exactly when the record is an array. `record` is the value's, if it comes from Kafka.
+
+        Raises only Unavailable, while the record's schema cannot be fetched.
+        """
+        try:
+            if value is None:
+                raise Refused("tombstone")
+            meaning = NO_MEANING
+            if self._schemas and record and len(value) <= MAX_RECORD_BYTES:
+                value, meaning = self._schemas.value_of(record, value)
+            if len(value) > MAX_RECORD_BYTES:
+                raise Refused("too_large", f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes")
+            if (parsed := self._parse_familiar(value)) is None:
+                opened = self._envelopes.opened(value, meaning, lambda: key_document(self._key_of(record)))
+                parsed, value = None if opened is value else self._parse_familiar(opened), opened
+                parsed = self._parse_unfamiliar(value) if parsed is None else parsed
+            if type(parsed) is list and len(parsed) > MAX_ELEMENTS:
+                raise Refused("too_large", f"the array has {len(parsed):,} elements; the limit is {MAX_ELEMENTS:,}")
+            return self._with_more(parsed, value, record) if self._needs_more else parsed
+        except Refused as refused:
+            return refused.refusal
+
+    def decode(self, parsed: Sequence[Parsed]) -> Decoded:
         """`parsed` is all that `parse` has given since the last call, with arrays spread out. Never raises."""
+        if not self._needs_more:
+            return self._decode(parsed, [None] * len(parsed))
+        wholes = [each if type(each) is _WithMore else _WithMore(each, None, None) for each in parsed]
+        decoded = self._decode([each.parsed for each in wholes], [each.key for each in wholes])
+        if self._config.keep:
+            decoded.batch.kept = [wholes[row].kept for row in decoded.rows.tolist()]
+        return decoded
+
+    def _decode(self, parsed: Sequence[Parsed], keys: Sequence[bytes | None]) -> Decoded:
         shape = self._familiar and self._familiar.shape
         if self._familiar and set(map(type, parsed)) == {shape}:
             return self._assembled(self._familiar.fields(parsed), np.arange(len(parsed)))
@@ -109,20 +145,42 @@ class Decoder:
         parts.append(self._decode_unfamiliar(parsed, keys, (~is_familiar).nonzero()[0].tolist()))
         return merged(parts)
 
-    def _parse_unfamiliar(self, value: bytes) -> Parsed | list[Parsed]:
-        with suppress(ValueError):
-            return (decode_envelopes if self._takes_envelopes and b'"features"' in value else decode_flat)(value)
+    def _parse_familiar(self, value: bytes) -> Parsed | list[Parsed] | None:
+        # The test of length keeps a batch of short records from taking the memory of as many wide ones.
+        familiar = self._familiar
+        if not familiar or len(value) <= len(familiar.names) or (familiar.with_text and _may_hold_json(value)):
+            return None
         try:
-            document = parse_json(value)
-        except Refused as refused:
-            return refused.refusal
+            return familiar.parse(value)
+        except ValueError:
+            return None
+
+    def _parse_unfamiliar(self, value: bytes) -> Parsed | list[Parsed]:
+        if not _may_hold_json(value):
+            with suppress(ValueError):
+                return (decode_envelopes if self._takes_envelopes and b'"features"' in value else decode_flat)(value)
+        document = parse_json(value)
         return list(map(self._flattened, document)) if type(document) is list else self._flattened(document)
 
     def _flattened(self, document: object) -> Parsed:
         try:
-            return flatten(document, self._single)
+            return flatten(document, self._single, self._config.ignore)
         except Refused as refused:
             return refused.refusal
+
+    def _key_of(self, record: Record | None) -> bytes | None:
+        if record and record.key and self._schemas:
+            return self._schemas.key_of(record, record.key, KEY in (self._id_key, self._stream_key))
+        return record.key if record else None
+
+    def _with_more(self, parsed: Parsed | list[Parsed], value: bytes, record: Record | None) -> Parsed | list[Parsed]:
+        key, names = self._key_of(record) if self._id_key or self._stream_key else None, self._config.keep
+        document, holder = parse_json(value) if names else None, self._config.path("features")
+
+        def whole(each: Parsed, own: Any) -> _WithMore:
+            return _WithMore(each, key, kept_from(own, names, holder) if names else None)
+
+        return list(map(whole, parsed, document or repeat(None))) if type(parsed) is list else whole(parsed, document)
 
     def _assembled(self, fields: Fields, rows: Ints, field_maps: Sequence[FieldMap | None] = ()) -> Decoded:
         cells = fields.cells.with_texts_read(self._texts.__getitem__)
@@ -182,9 +240,9 @@ class Decoder:
         field_map = self._field_map(tuple(fields))
         id, stream, time, label = map(fields.get, field_map.roles.values())  # type: ignore[arg-type]
         if self._id_key:
-            id = _read_key(key, self._id_key)
+            id = read_key(key, self._id_key)
         if self._stream_key:
-            stream = _read_key(key, self._stream_key)
+            stream = read_key(key, self._stream_key)
 
         set_apart = field_map.has_features_object
         if set_apart:
@@ -232,6 +290,11 @@ def spread_out(parsed: list[Parsed | list[Parsed]]) -> tuple[list[Parsed], Ints]
     return [each for part in lists for each in part], np.repeat(np.arange(len(lists)), list(map(len, lists)))
 
 
+def _may_hold_json(value: bytes) -> bool:
+    """In a text, which only the careful way opens."""
+    return b'"{' in value or b'"[' in value
+
+
 def _open(envelope: Envelope) -> _Picked:
     features, has_label = envelope.features, envelope.label is not UNSET
     if features:
@@ -240,21 +303,3 @@ def _open(envelope: Envelope) -> _Picked:
     return _Picked(
         envelope.id, envelope.stream, envelope.time, label, features or {}, features is not None, has_label, None
     )
-
-
-def _read_key(key: bytes | None, path: str) -> Any:
-    if not key:
-        raise Refused("missing_field", f"the record has no key, which the field map reads as {excerpt(path)}")
-    if path != KEY:
-        try:
-            fields = flatten(parse_json(key))
-        except Refused:
-            raise Refused("bad_field", f"the key is not a JSON object, so it has no {excerpt(path)}") from None
-        if (inner := path.removeprefix(f"{KEY}.")) not in fields:
-            raise Refused("missing_field", f"the key has no field {excerpt(inner)}")
-        return fields[inner]
-    text = key[: 4 * MAX_NAME_LENGTH + 4].decode(errors="surrogateescape")
-    if not text.isprintable():
-        raise Refused("bad_field", "the key is binary; only text and JSON keys are read")
-    # A JSON serializer puts quotes around a text key.
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text

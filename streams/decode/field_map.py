@@ -6,12 +6,13 @@ from functools import lru_cache
 
 from driftchain.streams.decode.refusals import MAX_FIELDS, MAX_NAME_LENGTH, Refused, excerpt
 from driftchain.streams.decode.topics import COMPARED, ROLES, TopicConfig, is_key
+from driftchain.streams.spelling import plain
 
 
 @lru_cache(maxsize=20_000)
 def fold_name(name: str) -> str:
     """`Order ID` and `order_id` are one name to a field map."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", plain(name).casefold())
 
 
 @lru_cache(maxsize=20_000)
@@ -86,9 +87,10 @@ def unmatched_patterns(config: TopicConfig, field_maps: Sequence[FieldMap]) -> l
     lacks_compared = config.compare and config.role != "labels" and not any(each.compared for each in field_maps)
     return [("compare", config.compare or "")] * bool(lacks_compared) + [
         (setting, pattern)
-        for setting in ("use", "ignore", "categories")
+        for setting in ("use", "ignore", "categories", "keep")
         for pattern in getattr(config, setting) or ()
-        if not any(matches((pattern,), name) for name in names)
+        # A table's column may hold JSON, whose fields are not among its names.
+        if not any(matches((pattern,), name) or fold_name(pattern).startswith(f"{fold_name(name)}.") for name in names)
     ]
 
 

@@ -17,8 +17,8 @@ _UNITS_PER_SECOND: Final = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _EXCEL_1970: Final = 25_569
 _EXCEL_2100: Final = 73_051
 # A day inside the years 1 to 9999, so that every accepted time can be written out again.
-_EARLIEST: Final = -62_135_510_400.0
-_LATEST: Final = 253_402_214_400.0
+EARLIEST: Final = -62_135_510_400.0
+LATEST: Final = 253_402_214_400.0
 _ZONE_HOURS: Final = {
     **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
     **{"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11},
@@ -187,7 +187,7 @@ def _seconds(moment: datetime) -> float:
 
 
 def _in_range(seconds: float, value: object) -> float:
-    if not _EARLIEST <= seconds <= _LATEST:
+    if not EARLIEST <= seconds <= LATEST:
         raise _unreadable(value)
     return seconds
 

@@ -10,6 +10,7 @@ from driftchain.streams.event import Label
 KEY: Final = "$key"
 COMPARED: Final = "$compare"  # the name that the cell of `compare` has in a batch
 ROLES: Final = ("id", "stream", "time", "label")
+ANSWER_FIELDS: Final = frozenset(("id", "stream", "time", "prediction", "probabilities", "step", "flagged", "reasons"))
 
 
 def fold_choice(choice: object) -> object:
@@ -32,10 +33,16 @@ class TopicConfig(BaseModel):
     label: str | None = Field(None, description="The field that holds the label.")
     features: str | None = Field(None, description="The object that holds the features.")
     use: tuple[str, ...] | None = Field(None, description="The only features to read. `*` matches any text.")
-    ignore: tuple[str, ...] = Field((), description="Fields to drop. They are copied nowhere.")
+    ignore: tuple[str, ...] = Field(
+        (), description="Fields to drop. They are copied nowhere, unless `keep` names them."
+    )
     categories: tuple[str, ...] = Field((), description="Numeric features that are codes, not amounts.")
     compare: str | None = Field(
         None, description="The field with another model's probability of `positive`. It is scored, and is no feature."
+    )
+    keep: tuple[str, ...] = Field((), description="Fields to copy to the answer.")
+    no_label: tuple[Label, ...] | None = Field(
+        None, description="The values that mean no label, in place of `NA` and the like and a column's default."
     )
     constant_label: Label | None = Field(None, description="The label of every record on the topic.")
     stream_name: str | None = Field(
@@ -50,7 +57,19 @@ class TopicConfig(BaseModel):
 
     _fold_choices = field_validator("role", mode="before")(fold_choice)
 
-    _split_names = field_validator("use", "ignore", "categories", mode="before")(split_names)
+    _split_names = field_validator("use", "ignore", "categories", "keep", mode="before")(split_names)
+
+    @field_validator("no_label", mode="before")
+    @classmethod
+    def _list_labels(cls, labels: object) -> object:
+        return [labels] if isinstance(labels, int | float) else split_names(labels)
+
+    @field_validator("keep")
+    @classmethod
+    def _check_keep(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if taken := ANSWER_FIELDS.intersection(names):
+            raise ValueError(f"an answer has a field {min(taken)} of its own")
+        return tuple(dict.fromkeys(names))
 
     @field_validator("time_format")
     @classmethod

@@ -1,4 +1,4 @@
-"""Batches from a CSV or JSON Lines file, plain or gzipped, or from standard input, in bounded memory."""
+"""Batches from a file of any format that is read, or from standard input, in bounded memory."""
 
 import codecs
 import gzip
@@ -8,11 +8,12 @@ import re
 import sys
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
@@ -20,15 +21,19 @@ from driftchain.streams.batch import Batch, Ints
 from driftchain.streams.decode.decoder import Decoded, Decoder, spread_out
 from driftchain.streams.decode.documents import binary_format
 from driftchain.streams.decode.field_map import FieldMap
-from driftchain.streams.decode.refusals import MAX_RECORD_BYTES, Refused
+from driftchain.streams.decode.refusals import MAX_RECORD_BYTES, SKIPS, Refused
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import NO_ID, Refusal
+from driftchain.streams.files import arff
+
+if TYPE_CHECKING:
+    from driftchain.streams.files.columns import ColumnReader
 
 DEFAULT_STREAM: Final = "default"
 _READ_BYTES: Final = 1 << 20
 _GIVE_UP_AFTER: Final = 1000  # refusals before the first event
-_MOST_BLANK_LINES: Final = 10  # that are kept above a header
+_TYPED_STARTS: Final = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"  # the last begins an Arrow stream
 _SPREAD_OUT = re.compile(r"[\[{\s]+|\[\s*\{.*,|\{.*\},")
 
 Pieces = Iterator[tuple[Decoded, Ints]]  # with each parsed row's line
@@ -53,17 +58,26 @@ class EventFile:
         self.config = config or TopicConfig.model_validate({})
         self.is_table = False
         self.all_maps = False  # as for Decoder
+        self.numbers_rows = False  # each batch then keeps its rows' numbers, from 0
         self._stream = stream
         self._encoding = encoding
         self._delimiter = delimiter
         self._on_refusal = on_refusal
-        self._field_maps: Callable[[], list[FieldMap]] = list
+        self.unit = "line"  # that `on_refusal` counts
+        self.skipped = Counter[str]()
+        self._reader: Decoder | ColumnReader | None = None
         self._raw: io.BufferedReader | None = None
 
     @property
     def field_maps(self) -> list[FieldMap]:
         """How the names met so far were mapped."""
-        return self._field_maps()
+        if isinstance(reader := self._reader, Decoder):
+            return list(reader.field_maps.values())
+        return [reader.field_map] if reader else []
+
+    @property
+    def notices(self) -> list[str]:
+        return self._reader.notices if self._reader else []
 
     @property
     def fraction_read(self) -> float | None:
@@ -75,7 +89,7 @@ class EventFile:
     def __iter__(self) -> Iterator[Batch]:
         try:
             with ExitStack() as stack:
-                yield from self._numbered(self._pieces(self._texts(stack)))
+                yield from self._numbered(self._open(stack))
         except Refused as refused:
             raise UserError(f"{self.name}: {refused}") from None
         except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -85,13 +99,34 @@ class EventFile:
         except UnicodeError:
             raise UserError(f"{self.name}: {self._wrong_encoding()}") from None
 
-    def _texts(self, stack: ExitStack) -> Texts:
+    def _open(self, stack: ExitStack) -> Pieces:
+        """Arrow takes a while to import, so each reader is imported when it is needed."""
+        if self.path.is_dir() and str(self.path) != "-":
+            from driftchain.streams.files.arrow_files import parts_of_folder
+
+            return self._typed_pieces(parts_of_folder(self.path))
         source = sys.stdin.fileno() if str(self.path) == "-" else self.path
         self._raw = open(source, "rb", closefd=source is self.path)  # noqa: SIM115
         stack.enter_context(self._raw)
-        data = gzip.GzipFile(fileobj=self._raw) if self._raw.peek(2).startswith(b"\x1f\x8b") else self._raw
+        if (start := self._raw.peek(8)).startswith(_TYPED_STARTS):
+            from driftchain.streams.files.arrow_files import parts_of_file
+
+            return self._typed_pieces(parts_of_file(self._raw, start))
+        return self._pieces(self._texts(self._raw))
+
+    def _typed_pieces(self, parts: Iterable[Any]) -> Pieces:
+        from driftchain.streams.files.arrow_table import ArrowTable
+
+        table = ArrowTable(parts, self._stream, self.config)
+        self.is_table, self.unit, self._reader = True, "row", table.columns
+        return iter(table)
+
+    def _texts(self, raw: io.BufferedReader) -> Texts:
+        data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
         if (name := binary_format(start := data.peek(8))) and not start.startswith(b"\x00"):
-            raise Refused("binary", f"this is {name}; save it as CSV or JSON Lines")
+            raise Refused(
+                "binary", f"this is {name}{' in gzip' * (data is not raw)}; save it as CSV, JSON Lines or Parquet"
+            )
         try:
             "".encode(self._encoding)  # which also turns down codecs that are not for text
         except LookupError:
@@ -99,7 +134,7 @@ class EventFile:
         # Bad bytes are kept, so that they cost a JSON Lines file only their own line.
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self._encoding)("surrogateescape"), True)
         # A pipe's lines are passed on as they come.
-        read, line, rest, chunk = data.read if self._raw.seekable() else data.read1, 1, "", b"?"
+        read, line, rest, chunk = data.read if raw.seekable() else data.read1, 1, "", b"?"
         while chunk:
             rest += decoder.decode(chunk := read(_READ_BYTES), final=not chunk)
             if len(rest) > MAX_RECORD_BYTES and rest.find("\n", 0, MAX_RECORD_BYTES) < 0:
@@ -122,13 +157,15 @@ class EventFile:
             if _SPREAD_OUT.fullmatch(first.strip()):
                 raise Refused("bad_json", "this JSON is not one record a line; `jq -c .` or `jq -c '.[]'` makes it so")
             return self._json_pieces(texts)
-        from driftchain.streams.files.tables import Table  # Arrow takes a while to import
+        from driftchain.streams.files.csv_table import CsvTable
 
-        # Blank lines stand in for those passed over, so that line numbers stay true.
-        blanks = "\n" * min(line - 1, _MOST_BLANK_LINES)
-        table = Table(chain([blanks], map(self._checked, texts)), self._stream, self.config, self._delimiter)
-        self.is_table, self._field_maps = True, lambda: [table.field_map]
-        return iter(table)
+        rows: Iterator[str] = map(self._checked, texts)
+        config, delimiter, above = self.config, self._delimiter, 0
+        if arff.is_arff(text):
+            (rows, config, above), delimiter = arff.as_csv(rows, config), ","
+        table = CsvTable(rows, self._stream, config, delimiter)
+        self.is_table, self._reader = True, table.columns
+        return ((decoded, lines + line - 1 + above) for decoded, lines in table)
 
     def _checked(self, numbered: tuple[int, str]) -> str:
         line, text = numbered
@@ -137,8 +174,7 @@ class EventFile:
         if bad := re.search("[\udc80-\udcff]", text):
             line += text.count("\n", 0, bad.start())
             raise Refused("bad_row", f"line {line}: {self._wrong_encoding()}")
-        # An accent may be typed as a character of its own, which would split one stream or class in two.
-        return unicodedata.normalize("NFC", text)
+        return unicodedata.normalize("NFC", text)  # so that a class is answered in its usual form
 
     def _wrong_encoding(self) -> str:
         return (
@@ -146,18 +182,20 @@ class EventFile:
         )
 
     def _json_pieces(self, texts: Texts) -> Pieces:
-        decoder = Decoder(self._stream, self.config, all_maps=self.all_maps)
-        self._field_maps = lambda: list(decoder.field_maps.values())
+        decoder = self._reader = Decoder(self._stream, self.config, all_maps=self.all_maps)
         for line, text in texts:
             values = text.encode(errors="surrogateescape").split(b"\n")
             parsed, origins = spread_out([decoder.parse(value) if value.strip() else [] for value in values])
-            yield decoder.decode(parsed, [None] * len(parsed)), line + origins
+            yield decoder.decode(parsed), line + origins
 
     def _numbered(self, pieces: Pieces) -> Iterator[Batch]:
         first_fault, any_event, rows_before = None, False, 0
         for (batch, rows, refusals), lines in pieces:
             for row, refusal in sorted(refusals.items()):
-                fault = Refused("bad_row", f"line {lines[row]}: {refusal.reason}")
+                if refusal.code in SKIPS:
+                    self.skipped[refusal.code] += 1
+                    continue
+                fault = Refused("bad_row", f"{self.unit} {lines[row]}: {refusal.reason}")
                 first_fault = first_fault or fault
                 # Skipping the dates that read both ways would drop the first twelve days of each month.
                 if self._on_refusal is None or refusal.code == "ambiguous_time":
@@ -168,9 +206,13 @@ class EventFile:
             if NO_ID in batch.ids:
                 numbers = (rows_before + rows).tolist()
                 batch.ids = [number if id == NO_ID else id for id, number in zip(batch.ids, numbers, strict=True)]
+            if self.numbers_rows:
+                batch.kept = (rows_before + rows).tolist()
             rows_before += len(lines)
             if len(batch):
                 any_event = True
                 yield batch
         if not any_event:
-            raise first_fault or Refused("empty", "it has no rows")
+            raise first_fault or Refused(
+                "empty", "it has no rows" + ", but for deletes and the like" * bool(self.skipped)
+            )

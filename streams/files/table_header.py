@@ -10,6 +10,7 @@ from driftchain.streams.decode.cells import read_cell
 from driftchain.streams.decode.field_map import fold_name
 from driftchain.streams.decode.refusals import Refused, excerpt
 from driftchain.streams.decode.topics import ROLES, TopicConfig
+from driftchain.streams.spelling import plain
 
 HEAD_LINES: Final = 30
 # In order of preference: a name is more likely to hold a comma than a tab.
@@ -62,11 +63,18 @@ def sniff_delimiter(header: str) -> str:
         return ","
 
 
+def refuse_spaced_columns(header: str, rows: Sequence[str]) -> None:
+    """Names hold spaces too often for those to be sniffed."""
+    counts = {len(_QUOTED.sub("x", line).split()) for line in (header, *rows) if line.strip()}
+    if len(counts) == 1 and min(counts) > 1 and any(map(str.strip, rows)):
+        raise Refused("bad_row", 'it has one column; if spaces set the columns apart, pass --delimiter " "')
+
+
 def column_names(header: Sequence[str], first_column: Sequence[str], config: TopicConfig) -> list[str]:
     """The trimmed names, with "" for a column that only numbers the rows or has no name."""
-    names = [" ".join(name.replace("\ufeff", "").split()) for name in header]
+    names = [plain(name, "NFC") for name in header]
     names[0] = re.sub(r"^#\s*(?=\w)", "", names[0]) if fold_name(names[0].lstrip("# ")) in ROLES else names[0]
-    names = ["" if re.fullmatch(r"Unnamed: \d+(\.\d+)?|\.\.\.1", name) else name for name in names]
+    names = ["" if re.fullmatch(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.1", name) else name for name in names]
     wanted = _wanted_names(config)
     is_mapped = wanted.intersection(map(fold_name, names))
     if not is_mapped and any(re.fullmatch(r"-?\d+[.,]\d+|\d{4}-\d\d-\d\dT.*", name) for name in names):

@@ -1,6 +1,7 @@
 """Opens kafka-python's clients, and turns their failures into two kinds: try again, or tell the user.
 
-Only this module and `cluster`, `reader`, `producer`, `record_batches`, `ownership` and `internals` know the client.
+Only this module and `cluster`, `reader`, `producer`, `record_batches`, `ownership`, `logins` and `internals` know
+the client.
 """
 
 import contextlib
@@ -15,7 +16,9 @@ from kafka.net.compat import KafkaNetClient
 
 from driftchain.streams.errors import Unavailable, UserError
 from driftchain.streams.kafka import internals
+from driftchain.streams.kafka.logins import login_options
 from driftchain.streams.kafka.settings import KafkaSettings
+from driftchain.streams.tls import tls_context
 
 CONNECT_SECONDS = 10
 REQUEST_SECONDS = 20
@@ -88,10 +91,12 @@ def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options
         "security_protocol": settings.security_protocol,
         "ssl_context": _tls_context(settings),
         "sasl_mechanism": settings.sasl_mechanism,
-        "sasl_plain_username": settings.sasl_username,
-        "sasl_plain_password": settings.sasl_password and settings.sasl_password.get_secret_value(),
         "kafka_client": network,
     }
+    try:
+        common |= login_options(settings)
+    except Unavailable as error:
+        raise BrokerError(str(error)) from None
     with trying_to(
         f"speak {settings.security_protocol} with {settings.bootstrap_servers} (is security_protocol right?)"
     ):
@@ -143,16 +148,4 @@ def knock(settings: KafkaSettings) -> None:
 
 
 def _tls_context(settings: KafkaSettings) -> ssl.SSLContext | None:
-    if not settings.uses_tls:
-        return None
-    setting = f"ssl_cafile {settings.ssl_cafile}"
-    try:
-        context = ssl.create_default_context(cafile=settings.ssl_cafile)
-        if settings.ssl_certfile:
-            setting = f"ssl_certfile {settings.ssl_certfile} with its ssl_keyfile and ssl_password"
-            # With no password at all, OpenSSL would ask for one on the terminal.
-            password = settings.ssl_password.get_secret_value() if settings.ssl_password else ""
-            context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, password)
-    except OSError as error:
-        raise UserError(f"cannot load {setting}: {error.strerror}") from None
-    return context
+    return tls_context(settings, "ssl_") if settings.uses_tls else None

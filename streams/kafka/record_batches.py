@@ -15,7 +15,7 @@ from kafka.record.default_records import DefaultRecord
 from kafka.record.util import decode_varint, encode_varint
 
 from driftchain.streams.kafka import internals
-from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Partition, Record
+from driftchain.streams.records import MAX_MESSAGE_BYTES, Headers, Message, Partition, Record
 
 _SHORT = [decode_varint(bytes([byte]))[0] for byte in range(128)]
 _CACHED_VARINTS = 1 << 16
@@ -37,17 +37,32 @@ def pack(partition: Partition, messages: Sequence[Message], times_ms: Sequence[i
     """Batches for the producer's queue, each under the message limit unless one record alone is over it."""
     parts: list[bytes] = []
     first = size = 0
-    for number, (key, value) in enumerate(messages):
+    for number, message in enumerate(messages):
+        key, value, headers = message[0], message[1], b"\0" if len(message) == 2 else _packed_headers(message[2])
         keyed = b"\1" if key is None else _varints[len(key)] + key
-        if size + len(keyed) + len(value) > MAX_MESSAGE_BYTES and parts:
+        if size + len(keyed) + len(value) + len(headers) > MAX_MESSAGE_BYTES and parts:
             yield _batch(partition, b"".join(parts), times_ms[first:number])
             parts, first, size = [], number, 0
         deltas = _varints[times_ms[number] - times_ms[first]] + _varints[number - first]
-        record = b"".join((b"\0", deltas, keyed, _varints[len(value)], value, b"\0"))
+        record = b"".join((b"\0", deltas, keyed, _varints[len(value)], value, headers))
         parts += _varints[len(record)], record
         size += len(record) + 3
     if parts:
         yield _batch(partition, b"".join(parts), times_ms[first:])
+
+
+def _packed_headers(headers: Headers) -> bytes:
+    parts = (part for name, value in headers.items() for part in (name.encode(), value))
+    return _varints[len(headers)] + b"".join(_varints[len(part)] + part for part in parts)
+
+
+def _unpacked_headers(data: bytes, at: int) -> Headers:
+    """Of several with one name, the last counts."""
+    parts, (count, at) = [], decode_varint(data, at)
+    for _ in range(2 * count):
+        length, at = (_SHORT[data[at]], at + 1) if data[at] < 128 else decode_varint(data, at)
+        parts.append(data[at : (at := at + max(length, 0))])
+    return {name.decode(errors="replace"): value for name, value in zip(parts[::2], parts[1::2], strict=True)}
 
 
 def _batch(partition: Partition, packed: bytes, times_ms: Sequence[int]) -> Any:
@@ -79,8 +94,11 @@ def unpack(topic: str, partition: int, batch: Any) -> list[Record]:
             length, at = data[at] >> 1 & 63 | data[at + 1] << 6, at + 2
         else:
             length, at = decode_varint(data, at)
-        value = data[at : at + length] if length >= 0 else None
-        records.append(Record(topic, partition, base_offset + offset_delta, base_time + time_delta, key, value))
+        value = data[at : (at := at + length)] if length >= 0 else None
+        headers = _unpacked_headers(data, at) if data[at] else None
+        records.append(
+            Record(topic, partition, base_offset + offset_delta, base_time + time_delta, key, value, headers)
+        )
     if batch.timestamp_type == batch.LOG_APPEND_TIME:
         for record in records:
             record.timestamp = batch.max_timestamp

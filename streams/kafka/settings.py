@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 from typing import Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
@@ -24,15 +25,26 @@ class KafkaSettings(BaseModel):
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = Field(
         "PLAINTEXT", description="Whether to use TLS, SASL or both."
     )
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
-        None, description="How to log in. Needs a SASL protocol, a username and a password."
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None = Field(
+        None, description="How to log in. Needs a SASL protocol and, but for IAM, a username and a password."
     )
-    sasl_username: str | None = Field(None, description="The SASL user.")
-    sasl_password: SecretStr | None = Field(None, description="The SASL password.")
+    sasl_username: str | None = Field(None, description="The SASL user, or OAuth's client id.")
+    sasl_password: SecretStr | None = Field(None, description="The SASL password, or OAuth's client secret.")
+    oauth_token_url: str | None = Field(None, description="Where OAUTHBEARER gets its tokens.")
+    oauth_scope: str | None = Field(None, description="The scope to ask for.")
+    oauth_extensions: str = Field("", description="SASL extensions: `name=value`, with commas.")
+    oauth_cafile: Path | None = Field(None, description="PEM authorities to trust there; the system's if not set.")
     ssl_cafile: Path | None = Field(None, description="PEM authorities to trust; the system's if not set.")
     ssl_certfile: Path | None = Field(None, description="A PEM client certificate, for mutual TLS.")
     ssl_keyfile: Path | None = Field(None, description="Its PEM key, unless the certificate's file holds it.")
     ssl_password: SecretStr | None = Field(None, description="The key's password.")
+    schema_registry: str | None = Field(None, description="A Schema Registry's URL, or several with commas.")
+    registry_username: str | None = Field(None, description="Its user, or API key.")
+    registry_password: SecretStr | None = Field(None, description="Its password, or API secret.")
+    registry_ssl_cafile: Path | None = Field(None, description="As `ssl_cafile`, for the registry.")
+    registry_ssl_certfile: Path | None = Field(None, description="As `ssl_certfile`, for the registry.")
+    registry_ssl_keyfile: Path | None = Field(None, description="As `ssl_keyfile`, for the registry.")
+    registry_ssl_password: SecretStr | None = Field(None, description="As `ssl_password`, for the registry.")
     replication_factor: int | None = Field(
         None,
         ge=1,
@@ -57,6 +69,28 @@ class KafkaSettings(BaseModel):
             raise ValueError("write each broker as host:port, with commas between; TLS is set by security_protocol")
         return ",".join(addresses)
 
+    @field_validator("schema_registry", "oauth_token_url", mode="before")
+    @classmethod
+    def _check_urls(cls, given: object, info: ValidationInfo) -> str | None:
+        is_registry = info.field_name == "schema_registry"
+        listed = ",".join(map(str, given)) if isinstance(given, list) else str(given or "")
+        urls = [url.rstrip("/") for url in listed.replace(",", " ").split()] if is_registry else listed.split()
+        for url in map(urlsplit, urls):
+            if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or not listed.isascii():
+                raise ValueError("write it as http://host:port or https://host:port, with a path if it has one")
+            if "@" in url.netloc:
+                raise ValueError("the user and the password have settings of their own, which keep them out of logs")
+            if not is_registry and url.scheme == "http" and url.hostname not in ("127.0.0.1", "::1", "localhost"):
+                raise ValueError("the client secret goes there, so it must be https")
+        return ",".join(urls) or None
+
+    @field_validator("oauth_extensions")
+    @classmethod
+    def _check_extensions(cls, extensions: str) -> str:
+        if not all(re.fullmatch(r"[A-Za-z]+=[!-~]+", each) for each in extensions.replace(",", " ").split()):
+            raise ValueError("write each as name=value, with commas between")
+        return extensions
+
     @field_validator("security_protocol", "sasl_mechanism", mode="before")
     @classmethod
     def _upper_case(cls, name: object) -> object:
@@ -73,7 +107,14 @@ class KafkaSettings(BaseModel):
     @model_validator(mode="after")
     def _check_security(self) -> Self:
         login = (self.sasl_mechanism, self.sasl_username, self.sasl_password)
-        if self.security_protocol.startswith("SASL"):
+        if (self.sasl_mechanism == "OAUTHBEARER") != bool(self.oauth_token_url):
+            raise ValueError("sasl_mechanism OAUTHBEARER and oauth_token_url need each other")
+        if self.sasl_mechanism == "AWS_MSK_IAM":
+            if self.security_protocol != "SASL_SSL" or any(login[1:]):
+                raise ValueError(
+                    "AWS_MSK_IAM needs security_protocol SASL_SSL, and takes its login from AWS's settings"
+                )
+        elif self.security_protocol.startswith("SASL"):
             if not all(login):
                 raise ValueError(f"{self.security_protocol} needs sasl_mechanism, sasl_username and sasl_password")
         elif any(login):

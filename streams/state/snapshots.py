@@ -45,6 +45,7 @@ class Snapshot(msgspec.Struct):
     config: dict[str, Any]
     state: dict[str, Any]
     mark: Mark | None = None  # None outside Kafka
+    fields: dict[str, Any] = {}  # the field map of the file or frame that the model was trained on
 
 
 @runtime_checkable

@@ -37,6 +37,12 @@ def local_broker() -> Iterator[Broker]:
         yield broker
 
 
+def _as_toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_as_toml(each)}" for key, each in value.items()) + "}"
+    return json.dumps(value)
+
+
 class Process:
     """One replica, and the lines that it has logged."""
 
@@ -115,7 +121,7 @@ class Deployment:
         tables = {f"models.{name}": {"topics": [self.input(name)], **model} for name, model in models.items()}
         lines = ["metrics_port = 0", 'log_format = "json"', f'scratch = "{self.scratch}"']
         for table, entries in {"kafka": self._kafka | kafka, **tables}.items():
-            lines += [f"[{table}]", *(f"{key} = {json.dumps(value)}" for key, value in entries.items())]
+            lines += [f"[{table}]", *(f"{key} = {_as_toml(value)}" for key, value in entries.items())]
         self.config.write_text("\n".join(lines))
         self.settings: Settings = load_settings(self.config)
         if self.cluster:

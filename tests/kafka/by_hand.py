@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 
 from driftchain.service.runtime.backfill import LabelsFirst
 from driftchain.service.runtime.checkpoints import Checkpoints
+from driftchain.service.runtime.formats import Formats
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.service.runtime.worker import Worker
 from driftchain.streams.kafka.cluster import Cluster
@@ -30,12 +31,13 @@ class Run(ExitStack):
             folder = stack.enter_context(own_folder(deployment.settings.scratch, cluster.settings.model_id(model)))
             self.checkpoints = stack.enter_context(closing(Checkpoints(cluster, self.status, folder)))
             self.engine = self.checkpoints.restore(config.engine)
-            positions, precedence = self.checkpoints.mark.positions, LabelsFirst(config, self.engine)
+            formats = Formats(model, config, cluster.settings)
+            positions, precedence = self.checkpoints.mark.positions, LabelsFirst(config, self.engine, formats.registry)
             consumer = Consumer(cluster, config.topics, positions, config.start, precedence)
             self.consumer = stack.enter_context(closing(consumer))
             self.push(stack.pop_all())
         self.status.restored(self.engine, 0)
-        self.worker = Worker(model, config, self.engine, self.status, consumer, self.checkpoints)
+        self.worker = Worker(model, config, self.engine, self.status, consumer, self.checkpoints, formats)
         self.checkpoints.meanwhile = self.worker.read_ahead
 
     def until(self, condition, what="the worker"):

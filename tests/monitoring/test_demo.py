@@ -50,6 +50,12 @@ def test_metrics_move_during_the_demo_and_an_interrupt_still_gives_the_summary(t
     assert demo.returncode == 0
 
 
+def test_the_fleet_emitted_into_a_file_ends_with_its_story(tmp_path):
+    with (tmp_path / "fleet.jsonl").open("wb") as file:
+        subprocess.run([*DEMO, "--data", "fleet", "--emit"], stdout=file, check=True, timeout=60)
+    assert (tmp_path / "fleet.jsonl").read_bytes().count(b"\n") == 48_000
+
+
 def test_the_emitted_fleet_goes_on_past_its_story_and_stops_quietly_with_its_reader():
     with subprocess.Popen([*DEMO, "--data", "fleet", "--emit"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as demo:
         for _ in range(48_001):

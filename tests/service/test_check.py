@@ -37,8 +37,8 @@ def test_it_shows_how_each_field_is_read_and_writes_nothing(tmp_path):
         ("serial", lambda number, row: 7000 + number, "like an id"),
         ("created", lambda number, row: row["time"], "like a time"),
         ("zip", lambda number, row: 10_000 + number % 7, "categories"),
-        ("mass", lambda number, row: f"{number % 40}.5 kg", "with a unit"),
-        ("weight", lambda number, row: number % 7 if number else "3 kg", "'3 kg'"),
+        ("mass", lambda number, row: f"{number % 40}.5 st", "with a unit"),
+        ("weight", lambda number, row: number % 7 if number else "many", "'many'"),
     ],
 )
 def test_it_warns_of_one_odd_feature(tmp_path, name, value, words):

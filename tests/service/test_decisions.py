@@ -105,10 +105,10 @@ def test_the_compared_field_is_no_feature_in_any_shape_and_is_sent_on(compare, s
     decoder = Decoder("t", config := TopicConfig(compare=compare))
     values = [json.dumps(shape(1.0, 0.25)).encode()] * 3
     for _ in range(3):  # later rounds take the decoder's fast path
-        batch = decoder.decode(list(map(decoder.parse, values)), [None] * 3).batch
+        batch = decoder.decode(list(map(decoder.parse, values))).batch
         assert batch.cells.tolist() == [{"x": 1.0, "$compare": 0.25}] * 3
     sent = event_record(next(iter(batch)), config)[1]
-    assert decoder.decode([decoder.parse(sent)], [None]).batch.cells.tolist() == batch.cells.tolist()[:1]
+    assert decoder.decode([decoder.parse(sent)]).batch.cells.tolist() == batch.cells.tolist()[:1]
 
 
 def test_an_effect_is_the_change_in_log_odds_from_a_typical_value():

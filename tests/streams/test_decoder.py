@@ -86,13 +86,12 @@ def test_ids_stay_exact(given, id):
 @pytest.mark.parametrize(
     ("value", "code", "words"),
     [
-        (None, "empty", "tombstone"),
         (b" ", "empty", "empty"),
         (b'{"x": "caf\xe9"}', "bad_json", "UTF-8"),
         (b'{"features": {"x": "\\ud800"}}', "bad_json", "UTF-8"),
         (b'{"features": {"x": 1', "bad_json", "cut off"),
         (b"{'x': 1}", "bad_json", "character 2"),
-        (b'"{\\"x\\": 1}"', "bad_json", "found text"),
+        (b'"x"', "bad_json", "found text"),
         (b'{"a":' * 20 + b"1" + b"}" * 20, "too_large", "nested"),
         (b"[" * 200_000, "too_large", "nested"),
         (random.Random(0).randbytes(900_000), "binary", "binary"),

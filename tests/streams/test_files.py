@@ -15,7 +15,7 @@ from driftchain.streams.decode.decoder import Decoder
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import EVENT, EVENT_OR_LABEL, Event
-from driftchain.streams.files import event_file, tables
+from driftchain.streams.files import csv_table, event_file
 from driftchain.streams.files.event_file import EventFile
 from driftchain.streams.messages import event_record
 from tests.streams.decoding import decode_all
@@ -110,7 +110,7 @@ def test_other_encodings_must_be_named(read, encoding):
         ("", "nothing in it"),
         (HEADER, "no rows"),
         (b"PK\x03\x04\x14\x00", "Excel"),
-        (b"PAR1\x15", "Parquet"),
+        (b"PAR1\x15", "cut off or damaged"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut off"),
         (json.dumps([{"x": 1}], indent=1), "jq"),
         ("x" * 5_000_000, "line 1 is over"),
@@ -179,9 +179,10 @@ def test_quoted_cells_and_line_numbers_survive_any_cut_of_the_text(read, monkeyp
         if len(row) in (2, 5):
             bad_lines.append(text.getvalue().count("\n"))
         else:
-            rows.append((row[0], dict(zip_longest(["note", "x", "more"], row[1:]))))
+            cells = [" ".join(cell.split()) if isinstance(cell, str) else cell for cell in row[1:]]
+            rows.append((row[0], dict(zip_longest(["note", "x", "more"], cells))))
     monkeypatch.setattr(event_file, "_READ_BYTES", rng.randrange(400, 900))
-    monkeypatch.setattr(tables, "_LEAST_LINES", 5)
+    monkeypatch.setattr(csv_table, "_LEAST_LINES", 5)
     refused = []
     events = read(text.getvalue(), on_refusal=lambda line, refusal: refused.append(line))
     assert ([(event.id, event.features) for event in events], refused) == (rows, bad_lines)

@@ -19,12 +19,12 @@ from driftchain.models.online.turn import Turn, outputs_for, sign_for
 
 PLACES = 1 << HASH_BITS
 # Of the log odds that all of a text's words, and all its pairs, add before any label.
-WORDS_VARIANCE, PAIRS_VARIANCE = 11.0, 3.5
+WORDS_VARIANCE, PAIRS_VARIANCE = 8.0, 2.0
 NOISE, BIAS_NOISE = 2e-4, 2e-3
 # Two more places: the bias beside the words, and the one that would do without them. The output is the difference.
 _BIAS, _BIAS_ALONE = PLACES, PLACES + 1
 FAMILIAR = 8  # labels for one whole text
-_LEAST_NOVELTY = 0.02
+_PULL, _SETTLED = 0.05, 0.5
 _TEXT, _COUNT = range(2)
 _TEXTS_COUNTED, _MOST_COUNTED = 1 << 14, 255
 _SPREAD, _LOW_BITS = 0x9E3779B1, (1 << 30) - 1
@@ -116,6 +116,12 @@ def _find_features(words: Singles, seen: Ints, is_label: bool, places: Ints, siz
 
 
 @jitable
+def _step(sign: float, log_odds: float, variance: float) -> tuple[float, float]:
+    """Doubt must not soften the probability here, or a rare class's would seem too high for every new word."""
+    return logistic_update(sign, log_odds * math.sqrt(1 + variance * math.pi / 8), variance)
+
+
+@jitable
 def _update(weight: Singles, size: float, move: float, fall: float, noise: float) -> None:
     spread = size * (1 - weight[CERTAINTY])
     weight[MEAN] += move * spread
@@ -141,7 +147,7 @@ def _run(
         novelty = 0.0
         for at in range(count):
             novelty = min(novelty + sizes[at] * sizes[at] / WORDS_VARIANCE, 1.0)
-        for c in range(outputs if novelty > _LEAST_NOVELTY else 0):
+        for c in range(outputs if count else 0):
             bias, alone = table[_BIAS, c], table[_BIAS_ALONE, c]
             log_odds, variance = np.float64(bias[MEAN]), 1.0 - bias[CERTAINTY]
             for at in range(count):
@@ -152,9 +158,14 @@ def _run(
                 continue
             # A margin of the squared hinge is about half the log odds.
             sign, offset = sign_for(labels[item], c, outputs), 2.0 * margins[item, c]
-            move, fall = logistic_update(sign, offset + alone[MEAN], 1.0 - alone[CERTAINTY])
+            move, fall = _step(sign, offset + alone[MEAN], 1.0 - alone[CERTAINTY])
             _update(alone, 1.0, move, fall, BIAS_NOISE)
-            move, fall = logistic_update(sign, offset + log_odds, variance)
+            if alone[CERTAINTY] < _SETTLED:  # or the first texts' words would take up the classes' shares
+                bias[MEAN], bias[CERTAINTY] = alone[MEAN], alone[CERTAINTY]
+                continue
+            move, fall = _step(sign, offset + log_odds, variance)
             _update(bias, 1.0, move, fall, BIAS_NOISE)
+            # What familiar texts once took of the bias must not stay behind for the next new one.
+            bias[MEAN] += _PULL * (1 - novelty) * (alone[MEAN] - bias[MEAN])
             for at in range(count):
                 _update(table[places[at], c], sizes[at], move, fall, NOISE)

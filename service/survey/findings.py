@@ -1,18 +1,20 @@
 """What `check` finds in a sample: how each field is read, and the streams, classes and joins."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 import numpy as np
 
-from driftchain.service.cli.field_warnings import field_warning, leaking_features
-from driftchain.service.cli.sampled_labels import join_sample
-from driftchain.service.cli.source import order_tolerance
 from driftchain.service.config import ModelConfig
 from driftchain.service.engine.idle_settings import idle_settings
+from driftchain.service.engine.texts import list_of
 from driftchain.service.replay.batches import settled
+from driftchain.service.replay.source import order_tolerance
 from driftchain.service.replay.time_order import in_time_order
+from driftchain.service.survey.field_warnings import field_warning, leaking_features, numeric_target
+from driftchain.service.survey.sampled_labels import join_sample
 from driftchain.streams.batch import Batch, Ints, concatenated
 from driftchain.streams.decode.field_map import FieldMap, matches, unmatched_patterns
 from driftchain.streams.decode.refusals import excerpt
@@ -23,6 +25,8 @@ from driftchain.streams.event import LABEL, Cell, Event, Refusal
 from driftchain.streams.labels import class_key
 
 _LISTED: Final = 10
+NO_LABEL: Final = "no label was found; set label to its field, or add the topic that carries the labels"
+ONE_CLASS: Final = "every label is of one class; if the other class gets no message, set label_wait and unlabelled_as"
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,15 @@ class Sample:
     is_backfill: bool
     reasons: Counter[str]  # why the rest was rejected
     field_maps: list[FieldMap]
+    notices: Sequence[str] = ()  # its reader's
+    skipped: Mapping[str, int] = field(default_factory=dict)
 
 
-def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
-    """JSON-ready. Values of ignored fields appear nowhere in it."""
+def survey(samples: list[Sample], model: ModelConfig, is_in_passing: bool = False) -> dict[str, Any]:
+    """JSON-ready. Values of ignored fields appear nowhere in it.
+
+    `is_in_passing` where an engine gets all of the input, and so knows better how its labels join and what they are.
+    """
     order = _serving_order(samples)
     records = concatenated(list(settled([concatenated([sample.read for sample in samples])[order]], model, _ignore)))
     ends = np.cumsum([len(sample.read) for sample in samples])
@@ -58,7 +67,7 @@ def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
 
     warnings = [warning for sample in samples for warning in _sample_warnings(sample, model)]
     columns = _columns(events)
-    names = list(columns)[: model.max_columns]
+    names = [name for name in columns if not list_of(name)][: model.max_columns]
     labelled = [(event.features, key) for event, key in zip(events, keys, strict=True) if key is not None]
     leaks = set(leaking_features(names, labelled))
     for name in names:
@@ -66,7 +75,11 @@ def survey(samples: list[Sample], model: ModelConfig) -> dict[str, Any]:
             warnings.append(f"{excerpt(name)} all but gives the label away; ignore it if it is known only afterwards")
         elif not matches(model.entities or (), name) and (warning := field_warning(name, columns[name])):
             warnings.append(f"{excerpt(name)} {warning}")
-    warnings += _model_warnings(events, len(columns), len(classes), join, model)
+    warnings += _input_warnings(events, len({list_of(name) or name for name in columns}), len(classes), join, model)
+    warnings += filter(None, [numeric_target([label for label in labels if label is not None], model.max_classes)])
+    if is_in_passing:
+        return {"warnings": warnings}
+    warnings += _label_warnings(events, len(classes), join, model)
     warnings += idle_settings(model, [str(spellings[key]) for key in classes], list(columns)) if events else []
     return {
         "sources": list(map(_describe, samples)),
@@ -112,14 +125,17 @@ def _describe(sample: Sample) -> dict[str, Any]:
                 fields[source] = {"field": source, "read_as": "compare"}
             elif (name := field_map.features.get(source)) in columns:
                 fields[source] = {"field": source, **_describe_column(columns[name], len(events))}
+            elif inner := [each for each in columns if sample.is_file and each.startswith(f"{name}.")]:
+                fields |= {each: {"field": each, **_describe_column(columns[each], len(events))} for each in inner}
             elif source != field_map.holder:
                 fields[source] = {"field": source, "read_as": roles.get(source, "ignored")}
-    found = {field["read_as"] for field in fields.values()}
+    found = {each["read_as"] for each in fields.values()}
     return {
         "name": sample.name,
         "events": len(events),
         "label_messages": len(sample.read) - len(events),
         "rejected": sample.reasons.total(),
+        "skipped": dict(sample.skipped),
         "reasons": dict(sample.reasons.most_common(_LISTED)),
         "fields": list(fields.values()),
         "defaults": {role: default for role, default in _defaults(sample, bool(events)).items() if role not in found},
@@ -156,6 +172,7 @@ def _defaults(sample: Sample, has_events: bool) -> dict[str, str]:
 def _sample_warnings(sample: Sample, model: ModelConfig) -> list[str]:
     unmatched = unmatched_patterns(sample.config, sample.field_maps) if sample.read else []
     warnings = [f"{setting}: {excerpt(pattern)} matches no field of {sample.name}" for setting, pattern in unmatched]
+    warnings += sample.notices
     if sample.is_file:
         try:
             list(in_time_order([sample.read], order_tolerance(model)))
@@ -175,20 +192,12 @@ def _ignore(id: str | int, refusal: Refusal) -> None:
     """An unclear record counts as the label that the engine would keep of it."""
 
 
-def _model_warnings(
+def _input_warnings(
     events: list[Event], columns: int, classes: int, join: dict[str, Any], model: ModelConfig
 ) -> list[str]:
     checks = (
         (events and not columns, "the events have no features"),
         (columns > model.max_columns, f"there are {columns:,} features, and max_columns is {model.max_columns:,}"),
-        (
-            events and not classes and not join["label_messages"],
-            "no label was found; set label to its field, or add the topic that carries the labels",
-        ),
-        (
-            classes == 1 and model.unlabelled_as is None,
-            "every label is of one class; if the other class gets no message, set label_wait and unlabelled_as",
-        ),
         (
             classes > model.max_classes,
             f"there are {classes:,} classes, and max_classes is {model.max_classes}; is the label an amount or an id?",
@@ -198,6 +207,18 @@ def _model_warnings(
             f"labels whose id several streams use ({join['ambiguous']:,} here) are rejected; set stream or stream_name",
         ),
         (
+            join["repeated_ids"] > len(events) / 100,
+            f"{join['repeated_ids']:,} events repeat an id in their stream; a later label joins only the newest",
+        ),
+    )
+    return [warning for applies, warning in checks if applies]
+
+
+def _label_warnings(events: list[Event], classes: int, join: dict[str, Any], model: ModelConfig) -> list[str]:
+    checks = (
+        (events and not classes and not join["label_messages"], NO_LABEL),
+        (classes == 1 and model.unlabelled_as is None, ONE_CLASS),
+        (
             events and join["joined"] + join["ambiguous"] < join["label_messages"] / 2,
             "most labels match no sampled event: the ids or streams differ, or the events are older (raise --limit)",
         ),
@@ -205,10 +226,6 @@ def _model_warnings(
             join["too_late"],
             f"labels that come after label_wait has ended ({join['too_late']:,} here) are not learned; "
             "lengthen it or, when loading history, produce events and labels in the order they happened",
-        ),
-        (
-            join["repeated_ids"] > len(events) / 100,
-            f"{join['repeated_ids']:,} events repeat an id in their stream; a later label joins only the newest",
         ),
     )
     return [warning for applies, warning in checks if applies]

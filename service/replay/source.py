@@ -1,11 +1,9 @@
-"""The file that `backtest`, `send` and `check` read, as the flags and the settings describe it."""
+"""The file or frame that `backtest`, `send` and `check` read, as the flags and the settings describe it."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, Final
 
 from pydantic import ValidationError
@@ -56,18 +54,21 @@ def order_tolerance(model: ModelConfig) -> float:
 
 
 class SourceFile:
-    def __init__(self, path: Path, model: ModelConfig, topic: str | None, reading: Reading) -> None:
-        stream, config = pick_topic(model, topic)
+    def __init__(
+        self, source: Any, model: ModelConfig, topic: str | None, reading: Reading, kind: type[EventFile] = EventFile
+    ) -> None:
+        """`source` is what that `kind` reads."""
+        self._stream, config = pick_topic(model, topic)
         delimiter = "\t" if reading.delimiter in ("tab", "\\t") else reading.delimiter
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
             raise UserError("the delimiter is one character, or the word tab")
-        self.file = EventFile(
-            path,
+        self.file = kind(
+            source,
             reading.over(config),
-            stream=stream,
+            stream=self._stream,
             encoding=reading.encoding,
             delimiter=delimiter,
-            on_refusal=lambda line, refusal: self.refuse(f"line {line}", refusal),
+            on_refusal=lambda line, refusal: self.refuse(f"{self.file.unit} {line}", refusal),
         )
         self.rejected = 0
         self.codes = Counter[str]()  # of the rejects, until someone takes them
@@ -87,7 +88,7 @@ class SourceFile:
     def batches(self) -> Iterator[Batch]:
         """Reads the first at once, so that a fault of the whole file shows before anything is written."""
         batches = iter(self.file)
-        first = list(islice(batches, 1))
+        [self.head] = first = list(islice(batches, 1))
         if self.file.is_table:
             self._check_flags_match()
             if self.file.config.role != "both" or not self.file.field_maps[0].roles["id"]:
@@ -103,11 +104,18 @@ class SourceFile:
             batches = in_time_order(batches, max(order_tolerance(self._model), parse_delay(label_delay)[1] or 0))
         return delay_labels(batches, label_delay, self._model)
 
-    def print_rejects(self) -> None:
-        for reason in self.reasons:
-            print(f"rejected {reason}", file=sys.stderr)
-        if self.rejected > len(self.reasons):
-            print(f"rejected {self.rejected - len(self.reasons):,} more", file=sys.stderr)
+    @property
+    def saved_fields(self) -> dict[str, Any]:
+        """The field map, for a saved model to read frames by."""
+        config, label = self.file.config, self.file.field_maps[0].roles["label"] if self.file.is_table else None
+        fields = config.model_dump(exclude_defaults=True) | {"stream_name": config.stream_name or self._stream}
+        return fields | ({"label": label} if label and config.constant_label is None else {})
+
+    @property
+    def rejects(self) -> list[str]:
+        """Lines for the user."""
+        more = self.rejected - len(self.reasons)
+        return [f"rejected {reason}" for reason in self.reasons] + [f"rejected {more:,} more"] * (more > 0)
 
     def _check_flags_match(self) -> None:
         # A mistyped --ignore would leave in the very column that leaks the label.

@@ -1,0 +1,1 @@
+"""Backtests and trained models in Python, on data frames."""

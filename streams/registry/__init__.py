@@ -1,0 +1,1 @@
+"""Avro, Protobuf and JSON Schema, by way of a Schema Registry."""
