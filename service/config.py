@@ -109,6 +109,11 @@ def read_assignments(assignments: Iterable[str]) -> Tree:
     return values
 
 
+def is_of_topic(name: str, value: Any) -> bool:
+    """For a setting that is given with no table around it. A model and a topic each have one called `features`."""
+    return name in TopicConfig.model_fields and not (name == "features" and value in ("kernel", "linear"))
+
+
 def load_settings(path: Path | None, assigned: Tree | None = None, **flags: Any) -> Settings:
     """A flag is named like its setting, and None or empty if not given. `model` picks models from the file.
 

@@ -1,6 +1,6 @@
 """Kafka to Kafka, exactly once: throughput beside Quix Streams and our own engine, latency, idle cost, two replicas.
 
-python -m benchmarks.kafka.speed DATA_FOLDER [--only quix forests arrays latency idle replicas] [--step 7d]
+python -m benchmarks.kafka.speed DATA_FOLDER [--only quix forests arrays formats latency idle replicas] [--step 7d]
 
 The input is weather_aus_full, each event with its label. Whatever is measured is pinned to one core, and the broker
 and this script to the others. A rate runs from the first commit seen to the last, which leaves out starting up.
@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.csv
 from threadpoolctl import threadpool_limits
 
 from driftchain.service.engine.config import EngineConfig
@@ -34,14 +35,16 @@ from driftchain.streams.records import Partition
 from scripts.broker import cache_folder
 from tests.harness.deployment import Deployment, local_broker
 from tests.harness.real_parts import wait_for
+from tests.harness.registry import local_registry, serialized
 
-PARTS = ("quix", "forests", "arrays", "latency", "idle", "replicas")
+PARTS = ("quix", "forests", "arrays", "formats", "latency", "idle", "replicas")
 HERE = Path(__file__).parent
 CORES = sorted(os.sched_getaffinity(0))
 MEASURED, OTHERS = {CORES[0]}, set(CORES[1:] or CORES)
 LONGEST_RUN_SECONDS = 20
 PER_RECORD = 100
 ROUNDS = 3
+AS_WRITTEN = pyarrow.csv.ConvertOptions(column_types={"time": "string"}, strings_can_be_null=True)
 
 
 @contextlib.contextmanager
@@ -96,6 +99,23 @@ class Bench:
             with pinned(MEASURED):
                 deployment.serve()
             return per_record * commit_rate(self._committed(f"{deployment.prefix}.m"), len(self.values) // per_record)
+
+    def formats(self) -> dict[str, list[int]]:
+        """The same flat rows in each format, by turns."""
+        rows = pyarrow.csv.read_csv(self._file, convert_options=AS_WRITTEN).to_pylist()
+        rates: dict[str, list[int]] = {"json": [], "avro": [], "protobuf": []}
+        with local_registry() as registry:
+            self._home.send(({name: each for name, each in row.items() if each is not None} for row in rows), "json")
+            for kind in "avro", "protobuf":
+                self._home.send(serialized(registry, self._home.input(kind), kind, rows), kind)
+            for kind in [*rates] * ROUNDS:
+                model = {"step": self._step, "topics": [self._home.input(kind)]}
+                with Deployment(self._address, {"m": model}, schema_registry=registry) as deployment:
+                    with pinned(MEASURED):
+                        replica = deployment.serve()
+                    rates[kind].append(round(commit_rate(self._committed(f"{deployment.prefix}.m"), len(rows))))
+                    assert replica.metric("driftchain_labels_learned_total") > 0.9 * len(rows)
+        return rates
 
     def quix(self, learner: str) -> float:
         group = f"{self._home.prefix}-{learner}-{secrets.token_hex(2)}"
@@ -199,6 +219,10 @@ def measure(bench: Bench, parts: Sequence[str]) -> Iterator[tuple[str, Any]]:
         yield f"ours with {PER_RECORD} events a record, events/s", round(arrays)
         yield "our engine with no I/O, events/s", round(engine)
         yield f"{PER_RECORD} events a record / engine (target 0.7)", round(arrays / engine, 2)
+    if "formats" in parts:
+        yield "by format in turns, events/s", (rates := bench.formats())
+        for kind in "avro", "protobuf":
+            yield f"{kind} / JSON, the median (target 0.7)", round(np.median(np.divide(rates[kind], rates["json"])), 2)
     if "latency" in parts:
         for share in 4, 2:
             yield f"latency at 1/{share} of our rate (target p99 250 ms)", bench.latency(peak / share)

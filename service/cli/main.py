@@ -356,11 +356,10 @@ def _decisions(context: Context) -> dict[str, Any]:
 
 
 def _assigned(context: Context, of_topic: bool) -> dict[str, Any]:
-    from driftchain.service.config import read_assignments
-    from driftchain.streams.decode.topics import TopicConfig
+    from driftchain.service.config import is_of_topic, read_assignments
 
     assigned = read_assignments(context.params.get("assignments") or ())
-    return {name: value for name, value in assigned.items() if (name in TopicConfig.model_fields) == of_topic}
+    return {name: value for name, value in assigned.items() if is_of_topic(name, value) == of_topic}
 
 
 def _reading(context: Context) -> "Reading":

@@ -9,9 +9,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from driftchain.service.config import ModelConfig, describe
+from driftchain.service.config import ModelConfig, describe, is_of_topic
 from driftchain.service.replay.source import Reading, SourceFile
-from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.files.frames import EventFrame, table_of
 
@@ -31,9 +30,9 @@ def in_python(message: str) -> str:
 
 
 def settings_of(given: dict[str, Any]) -> tuple[ModelConfig, Reading]:
-    fields = {name: value for name, value in given.items() if name in TopicConfig.model_fields and value is not None}
+    fields = {name: value for name, value in given.items() if is_of_topic(name, value) and value is not None}
     of_files = {name: given[name] for name in _OF_FILES if name in given}
-    of_model = {name: value for name, value in given.items() if name not in (*TopicConfig.model_fields, *_OF_FILES)}
+    of_model = {name: value for name, value in given.items() if not is_of_topic(name, value) and name not in _OF_FILES}
     if of_files.get("order", "time") not in ("time", "file", "check"):
         raise UserError("order must be 'time', 'file' or 'check'")
     try:

@@ -22,6 +22,7 @@ from scripts.broker import JAVA, from_maven, unused_port
 from tests.harness.real_parts import wait_for
 
 VERSION = "2.3.1.Final"
+DRAFT = "http://json-schema.org/draft-07/schema#"
 AVRO_TYPES = {int: "long", float: "double", str: "string", bool: "boolean"}
 PROTO_TYPES = {int: "int64", float: "double", str: "string", bool: "bool"}
 
@@ -67,7 +68,7 @@ def serialized(url, topic, kind, rows):
         row_class = proto_classes(f'syntax = "proto3"; message Row {{ {" ".join(fields)} }}')["Row"]
         write, rows = ProtobufSerializer(row_class, client), [row_class(**row) for row in rows]
     else:
-        write = JSONSerializer(json.dumps({"title": "Row", "type": "object"}), client)
+        write = JSONSerializer(json.dumps({"$schema": DRAFT, "title": "Row", "type": "object"}), client)
     return [write(row, context) for row in rows]
 
 

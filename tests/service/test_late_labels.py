@@ -120,6 +120,19 @@ def test_history_in_either_order_gives_a_model_as_good_as_a_live_one(case, order
     assert payments.rate_ratio(served, 25, 30) == pytest.approx(1, abs=0.2)
 
 
+@pytest.mark.parametrize("stride", [7919, 6151, 12289])
+def test_labels_that_are_loaded_at_once_make_no_class_slow_by_chance(stride):
+    def events(numbers):
+        return [event(n, time=START + 60 * n, x=n * stride % 20_000) for n in numbers]
+
+    model = engine()
+    model.process(events(range(1, 1001)))
+    model.process([label(n, n * stride % 20_000 > 15_000) for n in range(1, 1001)])
+    answers = model.process(events(later := range(1001, 1401))).predictions
+    said = answers.probabilities[:, answers.classes.index(True)] > 0.5
+    assert np.mean(said == [n * stride % 20_000 > 15_000 for n in later]) > 0.97
+
+
 def test_a_mass_of_corrections_is_unlearned():
     def events(numbers):
         return [event(n, time=START + 60 * n, x=n % 10) for n in numbers]

@@ -74,16 +74,8 @@ def test_a_wrong_column_name_at_predict_is_an_error(run, old, words):
 
 def test_a_backtest_goes_on_from_a_saved_model(tmp_path):
     first, second = write_csv(tmp_path / "1.csv", ROWS[:700]), write_csv(tmp_path / "2.csv", ROWS[700:])
-    driftchain(
-        "backtest",
-        first,
-        "--save-state",
-        state := tmp_path / "model.state",
-        "--set",
-        "features=linear",
-        "--set",
-        "ignore=card",
-    )
+    state = tmp_path / "model.state"
+    driftchain("backtest", first, "--save-state", state, "--set", "max_classes=5", "--set", "ignore=card")
     warm = as_json("backtest", second, "--load-state", state, "--set", "ignore=['card']", "--label-delay", 5)
     assert (warm["events"], warm["columns"], warm["warnings"]) == (200, 2, [])
     assert warm["log_loss"] < 0.8 * as_json("backtest", second, "--label-delay", 5)["log_loss"]
@@ -92,6 +84,12 @@ def test_a_backtest_goes_on_from_a_saved_model(tmp_path):
     )
     with pytest.raises(UserError, match="did you mean max_classes"):
         driftchain("backtest", first, "--set", "max_class=3")
+
+
+def test_features_linear_is_the_models_setting_and_not_the_topics(tmp_path):
+    summary = as_json("backtest", write_csv(tmp_path / "rows.csv", ROWS), "--set", "features=linear")
+    assert summary["columns"] == 3 and summary["log_loss"] == backtest(FRAME, features="linear").summary["log_loss"]
+    assert summary["log_loss"] != backtest(FRAME).summary["log_loss"]
 
 
 def test_a_numeric_target_is_refused_with_its_cause(tmp_path):

@@ -7,6 +7,7 @@ events, a mass of corrections, or a start at which the delays were not yet known
 from typing import TypedDict
 
 import numpy as np
+from scipy.special import bdtrc
 
 from driftchain.models.arrays import Floats, Ints, Mask
 from driftchain.service.engine.model import ROUND, Model
@@ -23,6 +24,7 @@ AFTER_A_FLOOD, FOR_A_PLAN = 0.5, 0.9
 PLAN_SHARE = 4  # for a change of plan, the limits are so many times lower
 FREE_TIMES, GROWTH = 4, 1.2  # after so many, the events must have grown by this factor since the last
 SHORTEST_SHARE = 0.01
+BY_CHANCE = 1e-3  # a class counts as faster if so many of its labels would be among the newest this seldom
 
 
 class Saved(TypedDict):
@@ -98,9 +100,8 @@ class Hindsight:
         """Unless a flood's labels state their times, all that is known is how soon the newest of each class came."""
         join, labels = self._join, self._join.spellings.classes_of(entries["label"])
         is_unknown, was = (labels >= 0) & ~entries["is_dated"], join.pacing.plan
-        for label in np.unique(labels[is_unknown]).tolist():
-            delays = np.nan_to_num(entries["delay"][own := is_unknown & (labels == label)])
-            entries["delay"][own] = delays.clip(max=max(join.unknown_delay, np.quantile(delays, SHORTEST_SHARE)))
+        delays = np.nan_to_num(entries["delay"][is_unknown])
+        entries["delay"][is_unknown] = delays.clip(max=_shortest(delays, labels[is_unknown]).clip(join.unknown_delay))
         join.pacing.delays.start_over(labels[labels >= 0], entries["delay"][labels >= 0])
         join.pacing.choose(join.default)
         join.follow_plan(was)
@@ -129,3 +130,19 @@ class Hindsight:
         ledger.note_changed(places)
         ledger.cursors[: WAITS + 1] = np.minimum(ledger.cursors[: WAITS + 1], places[0])
         pacing.start_lessons_over(labels[labels >= 0], self._join.desk["now"])
+
+
+def _shortest(delays: Floats, labels: Ints) -> Floats:
+    """For each label, about the least delay of its class.
+
+    These become the delays of whole classes, so a gap that is only chance would pass for firm evidence of a slow one.
+    """
+    if not len(delays):
+        return delays
+    _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    by_class = np.array([np.quantile(delays[codes == code], SHORTEST_SHARE) for code in range(len(counts))])
+    newest = np.bincount(codes[delays <= by_class.max()], minlength=len(counts))
+    if bdtrc(newest - 1, newest.sum(), counts / counts.sum()).min() > BY_CHANCE:
+        by_class[:] = np.quantile(delays, SHORTEST_SHARE)
+    shortest: Floats = by_class[codes]
+    return shortest
