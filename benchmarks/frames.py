@@ -34,7 +34,7 @@ def bare_engine(events, step):
 
 
 def compare(file, step, scratch):
-    frame = pd.read_csv(file, float_precision="round_trip")
+    frame = pd.read_csv(file, engine="pyarrow")
     if "time" in frame:
         frame["time"] = pd.to_datetime(frame["time"])
     frame.to_parquet(scratch / "rows.parquet")

@@ -42,7 +42,11 @@ def in_time_order(batches: Iterable[Batch], tolerance: float) -> Iterator[Batch]
 
 def sorted_by_time(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Holds them all in memory. A row with no time stays behind the row before it."""
-    whole = concatenated(list(batches))
+    batches = list(filter(len, batches))
+    times = np.concatenate([np.zeros(0), *(batch.times for batch in batches)])
+    if (np.diff(times[~np.isnan(times)]) >= 0).all():
+        return iter(batches)
+    whole = concatenated(batches)
     last_timed = np.maximum.accumulate(np.where(np.isnan(whole.times), -1, np.arange(len(whole))))
     order = np.append(whole.times, -np.inf)[last_timed].argsort(kind="stable")
     return (whole[order[start : start + _SORTED_ROWS]].trimmed() for start in range(0, len(order), _SORTED_ROWS))
