@@ -36,6 +36,7 @@ _CACHED_NAMES: Final = 50_000
 _LONGEST_PAUSE: Final = 65_536
 # A familiar parser fills in every name that it knows, so it may know only this many for each that a record has.
 _SPARSEST: Final = 4
+_BRACE, _BRACKET = b"{["
 
 # One event or label message: a familiar struct, an Envelope, a dict of dotted names, or why it was refused.
 Parsed = Any
@@ -292,7 +293,8 @@ def spread_out(parsed: list[Parsed | list[Parsed]]) -> tuple[list[Parsed], Ints]
 
 def _may_hold_json(value: bytes) -> bool:
     """In a text, which only the careful way opens."""
-    return b'"{' in value or b'"[' in value
+    # A search for one byte is several times faster than one for two.
+    return b'"{' in value[: value.rfind(_BRACE) + 1] or (_BRACKET in value and b'"[' in value)
 
 
 def _open(envelope: Envelope) -> _Picked:

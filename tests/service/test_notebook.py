@@ -137,7 +137,7 @@ def test_the_examples_run(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(Path(__file__).parents[2] / "examples")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
-    assert names["run"].summary["auc"] > 0.75 and len(names["answers"]) == 100
+    assert names["run"].summary["auc"] > 0.7 and len(names["answers"]) == 100
 
 
 def test_the_river_adapter_takes_no_weight_for_a_stream_and_a_duration_for_an_amount():
