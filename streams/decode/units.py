@@ -3,59 +3,11 @@
 import re
 from typing import Final
 
-CURRENCIES: Final = frozenset(
-    [
-        "USD",
-        "EUR",
-        "GBP",
-        "JPY",
-        "CNY",
-        "CHF",
-        "CAD",
-        "AUD",
-        "NZD",
-        "SEK",
-        "NOK",
-        "DKK",
-        "PLN",
-        "CZK",
-        "HUF",
-        "RON",
-        "BGN",
-        "RUB",
-        "UAH",
-        "TRY",
-        "ILS",
-        "AED",
-        "SAR",
-        "INR",
-        "PKR",
-        "IDR",
-        "MYR",
-        "PHP",
-        "SGD",
-        "HKD",
-        "TWD",
-        "KRW",
-        "THB",
-        "VND",
-        "BRL",
-        "MXN",
-        "ARS",
-        "CLP",
-        "COP",
-        "PEN",
-        "ZAR",
-        "NGN",
-        "KES",
-        "EGP",
-        "kr",
-        "zł",
-        "Kč",
-        "R$",
-        "US$",
-    ]
-)
+_CURRENCY_NAMES = """
+    USD EUR GBP JPY CNY CHF CAD AUD NZD SEK NOK DKK PLN CZK HUF RON BGN RUB UAH TRY ILS AED SAR INR PKR
+    IDR MYR PHP SGD HKD TWD KRW THB VND BRL MXN ARS CLP COP PEN ZAR NGN KES EGP kr zł Kč R$ US$
+"""
+CURRENCIES: Final = frozenset(_CURRENCY_NAMES.split())
 # Each unit in kilograms, metres, litres, seconds or megabytes, so that one column may mix them.
 _SIZES: Final[dict[str, float]] = {
     **{"mg": 1e-6, "g": 1e-3, "kg": 1, "oz": 0.028349523125, "lb": 0.45359237, "lbs": 0.45359237},

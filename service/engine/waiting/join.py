@@ -241,6 +241,7 @@ class Join:
             self.sample_rate = min(1.0, self.sample_rate * RATE_RECOVERY)
         self._set_limits()
         self._counts["labels_unmatched"] += limits.expire_early_labels(ledger, usual, self._wait)
+        ledger.pass_the_settled()
         first = ledger.entries[ledger.cursors[WAITS] :][:1]
         is_due = tally["numbers"] >= self._pulled_in_at + tally["open"] // 8
         if is_due and ((first["state"] == OPEN) & (first["since"] > usual + self._wait)).any():

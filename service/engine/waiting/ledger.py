@@ -146,10 +146,21 @@ class Ledger:
         return np.arange(start, self.tally["size"])
 
     def close_together(self, places: Ints) -> Iterator[slice]:
-        """Parts of these places, which are in order. Each part's entries leave the memory again after their use."""
+        """Parts of these places or numbers, which are in order. Each part's entries leave the memory after use."""
         for start, end in pairwise([0, *(np.flatnonzero(np.diff(places // _AT_A_TIME)) + 1).tolist(), len(places)]):
             yield slice(start, end)
             self.leave_memory()
+
+    def pass_the_settled(self) -> None:
+        """The join's loop would at the next event, but after a long run of labels it would bring all into memory."""
+        size = 64
+        while len(states := self.entries["state"][self.cursors[WAITS] :][:size]):
+            self.cursors[WAITS] += (passed := np.append(states == OPEN, True).argmax())
+            if passed < len(states):
+                break
+            if (size := min(8 * size, _AT_A_TIME)) == _AT_A_TIME:
+                self.leave_memory()
+        self.cursors[:STRATA] = np.maximum(self.cursors[:STRATA], self.cursors[WAITS])
 
     def make_room(self, records: int, changes: int) -> None:
         """Entries may move."""

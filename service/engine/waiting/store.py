@@ -207,10 +207,13 @@ class Store:
 
     def _living_in(self, serial: int, numbers: Ints) -> Ints:
         """The places of those among a page's entries that still need it."""
-        ledger, places = self.ledger, self.ledger.places_of(numbers)
-        entries = ledger.entries[places := places[ledger.numbers_at(places) == numbers]]
-        living: Ints = places[ledger.are_live(entries) & (~ledger.have_rows(entries) | (entries["page"] == serial))]
-        return living
+        ledger, numbers, living = self.ledger, np.sort(numbers), []
+        # After labels in no order, one page's entries lie all over the ledger.
+        for part in ledger.close_together(numbers):
+            places = ledger.places_of(numbers[part])
+            entries = ledger.entries[places := places[ledger.numbers_at(places) == numbers[part]]]
+            living.append(places[ledger.are_live(entries) & (~ledger.have_rows(entries) | (entries["page"] == serial))])
+        return np.concatenate(living)
 
     def _take_back(self, places: Ints) -> None:
         ledger = self.ledger
