@@ -56,7 +56,7 @@ class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
             raise errors.KafkaConnectionError(str(error)) from None
 
     def extensions(self) -> dict[str, str]:
-        return dict(each.split("=", 1) for each in self._settings.oauth_extensions.replace(",", " ").split())
+        return dict(each.split("=", 1) for each in (self._settings.oauth_extensions or "").replace(",", " ").split())
 
     def _fetch(self) -> tuple[str, float]:
         settings = self._settings

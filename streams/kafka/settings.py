@@ -32,7 +32,7 @@ class KafkaSettings(BaseModel):
     sasl_password: SecretStr | None = Field(None, description="The SASL password, or OAuth's client secret.")
     oauth_token_url: str | None = Field(None, description="Where OAUTHBEARER gets its tokens.")
     oauth_scope: str | None = Field(None, description="The scope to ask for.")
-    oauth_extensions: str = Field("", description="SASL extensions: `name=value`, with commas.")
+    oauth_extensions: str | None = Field(None, description="SASL extensions: `name=value`, with commas.")
     oauth_cafile: Path | None = Field(None, description="PEM authorities to trust there; the system's if not set.")
     ssl_cafile: Path | None = Field(None, description="PEM authorities to trust; the system's if not set.")
     ssl_certfile: Path | None = Field(None, description="A PEM client certificate, for mutual TLS.")
@@ -86,8 +86,8 @@ class KafkaSettings(BaseModel):
 
     @field_validator("oauth_extensions")
     @classmethod
-    def _check_extensions(cls, extensions: str) -> str:
-        if not all(re.fullmatch(r"[A-Za-z]+=[!-~]+", each) for each in extensions.replace(",", " ").split()):
+    def _check_extensions(cls, extensions: str | None) -> str | None:
+        if not all(re.fullmatch(r"[A-Za-z]+=[!-~]+", each) for each in (extensions or "").replace(",", " ").split()):
             raise ValueError("write each as name=value, with commas between")
         return extensions
 

@@ -17,6 +17,8 @@ from driftchain.streams.records import MAX_MESSAGE_BYTES, Partition
 from tests.harness.real_parts import program, wait_for
 from tests.kafka.by_hand import Run, delete_topic
 
+pytestmark = pytest.mark.slow
+
 
 def events(numbers, **more):
     return [json.dumps({"id": n, "x": n % 7, "label": n % 2, **more}).encode() for n in numbers]
@@ -131,7 +133,6 @@ def test_aborted_input_is_skipped_and_an_open_transaction_holds_up_only_its_part
     assert answered(deployment) == [0, 2, 3, 1]
 
 
-@pytest.mark.slow
 def test_a_compacted_topic_that_was_written_in_transactions(deployment, broker, local_broker):
     if broker != local_broker.address:
         pytest.skip("it looks into the broker's files")

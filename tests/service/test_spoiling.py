@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from driftchain.streams.event import LABEL, Event
 from tests.service.drifting import START, engine, label
 
+pytestmark = pytest.mark.slow
+
 COUNT, MATURE = 24_000, 12_000
 DAY, EVENTS_A_DAY = 86_400, 600
 CHARGEBACKS = {"label_wait": "7d", "unlabelled_as": 0, "step": "1d"}
