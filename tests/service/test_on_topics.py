@@ -88,7 +88,7 @@ def test_each_broken_record_is_rejected_alone_and_lag_returns_to_zero(deployment
     rejects = deployment.read("rejected")
     assert [(reject["offset"], reject.get("element"), reject["code"]) for reject in rejects] == [
         *((0, None, "bad_json"), (2, None, "bad_json"), (4, None, "too_large"), (6, None, "binary")),
-        *((8, 1, "bad_json"), (9, None, "empty")),
+        (8, 1, "bad_json"),  # and the tombstone after it is none
     ]
     assert len(json.dumps(rejects)) < 2000
     ids = [[a["id"] for a in each] if isinstance(each, list) else each["id"] for each in deployment.read()]
