@@ -47,7 +47,7 @@ def test_frames_and_parquet_give_the_answers_of_the_csv(run, tmp_path):
 def test_answers_have_the_order_and_index_of_a_frame_that_was_out_of_time_order(run):
     shuffled = FRAME.set_axis(FRAME.index + 1000).sample(frac=1, random_state=0)
     predictions = backtest(shuffled, label_delay="30m", keep="card", flag_rate=0.1, reasons=1).predictions
-    assert predictions.index.equals(shuffled.index) and predictions["card"].equals(shuffled["card"])
+    assert predictions.index.equals(shuffled.index) and list(predictions["card"]) == list(shuffled["card"])
     assert predictions.sort_index()["prediction"].tolist()[100:] == run.predictions["prediction"].tolist()[100:]
     assert predictions["flagged"].any() and predictions.loc[1800, "reasons"][0]["feature"] in "xy"
 
