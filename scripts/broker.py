@@ -64,9 +64,17 @@ def from_maven(name: str, *artifacts: str, goal: str = "dependency:copy-dependen
     return jars
 
 
+_given_ports: set[int] = set()
+
+
 def unused_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """The system may offer one twice, and a broker does not start with two listeners on one port."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = int(listener.getsockname()[1])
+        if port not in _given_ports:
+            _given_ports.add(port)
+            return port
 
 
 class Broker:
