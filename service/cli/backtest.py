@@ -63,7 +63,11 @@ def run(
 
 
 def _replay(backtest: Backtest, source: SourceFile, outputs: Outputs) -> None:
-    report = outputs.report and backtest.report(Path(source.file.name).name)
+    report = None
+    if outputs.report:
+        from driftchain.service.report.page import Report
+
+        report = Report(Path(source.file.name).name, ranking=backtest.scores.ranking)
     with ExitStack() as stack, show_progress(source.file) as progress:
         predictions, drift, page, state = (
             stack.enter_context(_writing(path)) if path else None for path in vars(outputs).values()
@@ -71,6 +75,8 @@ def _replay(backtest: Backtest, source: SourceFile, outputs: Outputs) -> None:
         for batch, output in backtest:
             if predictions:
                 _write_lines(predictions, prediction_messages(batch, output.predictions))
+            if report:
+                report.tally.see(output, backtest.engine.outlook)
             if drift:
                 _write_lines(drift, list(map(drift_message, output.drift)))
             progress(f"{backtest.count('events'):,} events, {backtest.scores.headline()}")

@@ -128,6 +128,10 @@ class Engine:
         return Moment(self._clock.now, self.counts["events"])
 
     @property
+    def outlook(self) -> monitor.Outlook:
+        return self.monitor.outlook
+
+    @property
     def entities(self) -> dict[str, int]:
         """For each id field, how many of its values are remembered."""
         return {name_of(self.names, column): count for column, count in self._model.memory.entities.items()}

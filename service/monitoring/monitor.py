@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from driftchain.models.arrays import Ints, Mask, Singles
 from driftchain.service.engine.observations import Answered, ClosedStep, Names, Scored, Taught
@@ -39,6 +39,16 @@ class Saved(TypedDict):
     latest_step: Message | None
 
 
+class Outlook(NamedTuple):
+    """How a model is doing. It stays as it is while the model runs on."""
+
+    latest_step: Message | None
+    open_alarms: list[Message]
+    input_faults: list[tuple[str, str | None, str | None]]  # each one's test, stream and field
+    expected: Message | None
+    feature_shift: list[Message]
+
+
 class Monitor:
     """How events and labels are cut into calls depends on batching, so only `close_step` uses the data of both."""
 
@@ -73,6 +83,11 @@ class Monitor:
     @property
     def open_alarms(self) -> list[Message]:
         return self._alarms.open
+
+    @property
+    def outlook(self) -> Outlook:
+        faults = [(each["test"], each["stream"], each["field"]) for each in self.inputs.faults.open]
+        return Outlook(self.latest_step, self.open_alarms, faults, self.expected, self.feature_shift)
 
     @property
     def surprise(self) -> list[int]:

@@ -15,14 +15,13 @@ from driftchain.streams.messages import class_name
 
 class Answers:
     def __init__(self) -> None:
-        self._parts: list[tuple[Predictions, Ints, list[str | int], Any, Any]] = []
+        self._parts: list[tuple[Predictions, list[int], list[str | int], Any, Any]] = []
 
     def add(self, batch: Batch, predictions: Predictions) -> None:
         """The batch keeps its rows' numbers."""
         if len(positions := predictions.positions):
-            places, numbers = positions.tolist(), batch.kept or []
-            rows, ids = np.array([numbers[at] for at in places]), [batch.ids[at] for at in places]
-            self._parts.append((predictions, rows, ids, batch.streams[positions], batch.times[positions]))
+            own = batch if len(positions) == len(batch) else batch[positions]
+            self._parts.append((predictions, own.kept or [], own.ids, own.streams, own.times))
 
     def table(self) -> tuple[Any, Ints]:
         """And the input's row that each of its rows answers."""

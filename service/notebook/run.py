@@ -4,11 +4,17 @@ import functools
 import html
 import os
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from driftchain.service.cli.summary import as_text
+from driftchain.service.engine.output import Output
+from driftchain.service.monitoring.monitor import Outlook
 from driftchain.service.notebook.answers import Answers
 from driftchain.service.notebook.arguments import in_python, is_path, settings_of, source_of, value_errors
 from driftchain.service.notebook.trained import TrainedModel, answers_like
@@ -18,14 +24,19 @@ from driftchain.service.report.page import Report
 from driftchain.streams.state.shelf import Shelf
 from driftchain.streams.state.snapshots import Snapshot, unseal
 
+Seen = tuple[Output, Outlook]
+_NO_CELLS = np.zeros((0, 0))
+
 
 class Run:
     """What a backtest found. A notebook shows it as the report."""
 
     def __init__(
-        self, summary: dict[str, Any], drift: list[dict[str, Any]], model: TrainedModel, report: Report, answers: Any
+        self, summary: dict[str, Any], model: TrainedModel, answers: Callable[[], Any], report: Report, seen: list[Seen]
     ) -> None:
-        self.summary, self.drift, self.model, self._report, self._answers = summary, drift, model, report, answers
+        """What was `seen` is tallied when the report is first drawn."""
+        self.summary, self.model, self._answers, self._report, self._seen = summary, model, answers, report, seen
+        self.drift = [message for output, _ in seen for message in output.drift]
         self.importance: list[dict[str, Any]] = summary["importance"]
 
     @functools.cached_property
@@ -35,16 +46,22 @@ class Run:
 
     def save_report(self, path: str | os.PathLike[str]) -> None:
         with value_errors():
-            self._report.write(Path(path).expanduser())
+            self._filled_report().write(Path(path).expanduser())
 
     def __repr__(self) -> str:
         return as_text(self.summary)
 
     def _repr_html_(self) -> str:
         """In a frame of its own, so that its styles and the notebook's stay apart."""
-        page = html.escape(self._report.html())
+        page = html.escape(self._filled_report().html())
         style = "width: 100%; height: 48em; border: 0"
         return f'<iframe sandbox title="driftchain report" style="{style}" srcdoc="{page}"></iframe>'
+
+    def _filled_report(self) -> Report:
+        seen, self._seen = self._seen, []
+        for output, outlook in seen:
+            self._report.tally.see(output, outlook)
+        return self._report
 
 
 def backtest(
@@ -81,17 +98,19 @@ def backtest(
         saved = _saved(load_state)
         engine, model = started_from(saved, model, Shelf())
         source = source_of(data, model, reading)
-        replay, answers, drift = Backtest(source, model, engine, _as_setting(label_delay)), Answers(), []
-        report = replay.report(Path(source.file.name).name)
+        replay, answers, seen = Backtest(source, model, engine, _as_setting(label_delay)), Answers(), []
         for batch, output in replay:
             answers.add(batch, output.predictions)
-            drift += output.drift
+            # The events' cells are most of an output, and no report needs them.
+            answered = [replace(each, cells=_NO_CELLS) for each in output.answered]
+            seen.append((replace(output, answered=answered), engine.outlook))
         summary = replay.summary()
     summary["warnings"] = list(map(in_python, summary["warnings"]))
     for warning in *source.rejects, *summary["warnings"]:
         warnings.warn(warning, stacklevel=2)
     trained, keep = TrainedModel(engine, source.saved_fields), source.file.config.keep
-    return Run(summary, drift, trained, report, lambda: answers_like(data, *answers.table(), keep))
+    report = Report(Path(source.file.name).name, ranking=replay.scores.ranking)
+    return Run(summary, trained, lambda: answers_like(data, *answers.table(), keep), report, seen)
 
 
 def _saved(model: str | os.PathLike[str] | TrainedModel | None) -> Snapshot | None:

@@ -58,8 +58,6 @@ class TrainedModel:
                 Answers(),
             )
             for batch in source.file:
-                if source.file.is_table:
-                    self._check_columns(source.file.field_maps, source.file.config.stream_name)
                 answers.add(batch, self._engine.predict(batch))
             self._check_columns(source.file.field_maps, source.file.config.stream_name)
             if source.rejected:

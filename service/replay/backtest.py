@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -23,9 +23,6 @@ from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import LABEL
 
-if TYPE_CHECKING:
-    from driftchain.service.report.page import Report
-
 
 class Backtest:
     """Iterate over it once, and then read its summary. The engine may have learned before."""
@@ -38,14 +35,6 @@ class Backtest:
         self._before, self._step_before, self._unjoined_before = dict(engine.counts), engine.step, self._unjoined
         self._alarms = self._own_labels = 0
         self._seconds = 0.0
-        self._report: Report | None = None
-
-    def report(self, title: str) -> "Report":
-        """Call before the replay, which then fills it."""
-        from driftchain.service.report.page import Report
-
-        self._report = Report(title, ranking=self.scores.ranking)
-        return self._report
 
     def count(self, name: str) -> int:
         return self.engine.counts[name] - self._before[name]
@@ -64,8 +53,6 @@ class Backtest:
                 self._alarms += sum(message["kind"] == "alarm" for message in output.drift)
                 if self._is_delayed:
                     self._check_none_lost()
-                if self._report:
-                    self._report.tally.see(output, engine.monitor)
                 yield batch, output
         self._seconds = time.perf_counter() - started
 
@@ -101,7 +88,7 @@ class Backtest:
     def _warnings(self, figures: dict[str, Any]) -> list[str]:
         engine, file, counts = self.engine, self._source.file, {name: self.count(name) for name in self._before}
         warnings = [*file.notices, *self._first_rows.warnings(self._model, file.name, file.config, file.field_maps)]
-        warnings += label_warnings(engine, self._model, is_at_end=True)
+        warnings += label_warnings(engine, counts, self._model, is_at_end=True)
         warnings += idle_settings(engine.config, engine.classes, engine.names.columns)
         warnings += lost_labels(engine.config, counts, engine.fullness).values()
         if (compare := file.config.compare) and figures["ranked"]:

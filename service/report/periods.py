@@ -156,14 +156,13 @@ class Periods:
         moments = times if self.is_timed else serials
         if self.is_timed and not is_timed.all():
             moments = np.where(is_timed, times, min(self._rows) * self.length if self._rows else times[is_timed][0])
-        length, numbers = self.length, np.floor(moments / self.length).astype(np.int64)
+        numbers = np.floor(moments / self.length).astype(np.int64)
         distinct = sorted(set(numbers.tolist()))
-        if len(self) + len(distinct) > PERIODS and not all(map(self._rows.__contains__, distinct)):
-            while len({number * self.length // length for number in (*self._rows, *distinct)}) > PERIODS:
-                length = _LENGTHS[_LENGTHS.index(length) + 1]
-            if length > self.length:
-                self._lengthen(length)
-                return self._rows_of(times, serials)
+        while len(self) + len(distinct) > PERIODS and len({*self._rows, *distinct}) > PERIODS:
+            length = _LENGTHS[_LENGTHS.index(self.length) + 1]
+            numbers //= length // self.length
+            distinct = sorted(set(numbers.tolist()))
+            self._lengthen(length)
         rows = np.array([self._rows.setdefault(number, len(self._rows)) for number in distinct], np.int64)
         if len(self) > len(self._tables["totals"]):
             self._tables = {name: grown(each, min(4 * len(self), PERIODS)) for name, each in self._tables.items()}

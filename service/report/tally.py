@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from driftchain.service.engine.output import Output
 from driftchain.service.monitoring.dates import seconds_of
-from driftchain.service.monitoring.monitor import Monitor
+from driftchain.service.monitoring.monitor import Outlook
 from driftchain.service.report import periods
 from driftchain.streams.state.snapshots import seal, unseal
 
@@ -32,22 +32,22 @@ class Tally:
         self.importance: list[Message] = []
         self._shifts: list[Message] | None = None
 
-    def see(self, output: Output, monitor: Monitor) -> None:
+    def see(self, output: Output, outlook: Outlook) -> None:
         for answered in output.answered:
             self.periods.see_events(answered)
             self.size += len(answered.items)
         for scored in output.scored:
             self.periods.see_labels(scored)
             self.size += len(scored.labels)
-        self.see_messages(output.drift, monitor)
+        self.see_messages(output.drift, outlook)
         # The shifts move on when no step closes, too.
-        if output.answered and monitor.feature_shift is not self._shifts and self._shifts is not None:
+        if output.answered and outlook.feature_shift is not self._shifts and self._shifts is not None:
             last = output.answered[-1]
-            self._see_shifts(monitor.feature_shift, last.times.item(-1), last.first + len(last.items))
-        self._shifts = monitor.feature_shift
+            self._see_shifts(outlook.feature_shift, last.times.item(-1), last.first + len(last.items))
+        self._shifts = outlook.feature_shift
 
-    def see_messages(self, drift: Sequence[Message], monitor: Monitor) -> None:
-        self.size, self.open_alarms = self.size + len(drift), monitor.open_alarms
+    def see_messages(self, drift: Sequence[Message], outlook: Outlook) -> None:
+        self.size, self.open_alarms = self.size + len(drift), outlook.open_alarms
         for message in drift:
             if message["kind"] == "step":
                 self._see_step(message)

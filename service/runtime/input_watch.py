@@ -31,7 +31,7 @@ class InputWatch:
         self._warn(notice for decoder in self._decoders.values() for notice in decoder.notices)
         if has_closed_step:
             self._warn(idle_settings(self._config, self._engine.classes, self._engine.names.columns))
-            self._warn(label_warnings(self._engine, self._config, is_at_end=False))
+            self._warn(label_warnings(self._engine, self._engine.counts, self._config, is_at_end=False))
         if self._rows:
             self._rows.add(batch)
             self.look()
@@ -47,7 +47,7 @@ class InputWatch:
             self._warn(rows.warnings(self._config, self._name, TopicConfig.model_validate({}), []))
         except Exception:  # advice must not stop a model
             log.exception("could not look at the input", extra={"model": self._name})
-        self._warn(label_warnings(self._engine, self._config, is_at_end=False))
+        self._warn(label_warnings(self._engine, self._engine.counts, self._config, is_at_end=False))
         for topic, decoder in self._decoders.items():
             maps = list(decoder.field_maps.values())
             unmatched = unmatched_patterns(self._config.topics[topic], maps) if maps else []

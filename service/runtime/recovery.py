@@ -135,7 +135,7 @@ def _replay(
 
     def catch_up() -> None:
         nonlocal batches, records
-        tally.see(process(engine, concatenated(batches)), engine.monitor)
+        tally.see(process(engine, concatenated(batches)), engine.outlook)
         batches, records = [], 0
 
     for entry in entries:
@@ -150,9 +150,9 @@ def _replay(
             records += len(entry.batch)
             if engine.minds(entry.rejects):
                 catch_up()
-                tally.see_messages(engine.note_rejects(len(entry.batch), entry.rejects), engine.monitor)
+                tally.see_messages(engine.note_rejects(len(entry.batch), entry.rejects), engine.outlook)
         elif entry.action == "tick":
-            tally.see(engine.tick(), engine.monitor)
+            tally.see(engine.tick(), engine.outlook)
         elif entry.action == "configure":
             engine = reconfigured(engine, stored_config(entry.config))
         if entry.is_tallied:

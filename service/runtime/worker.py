@@ -112,7 +112,7 @@ class Worker:
         rejects = dict(Counter(code for code in codes if code != "gap"))
         if taken is not None:
             output.drift.extend(engine.note_rejects(len(taken), rejects))
-        sink.tally.see(output, engine.monitor)
+        sink.tally.see(output, engine.outlook)
         predictions = intake.answers(output.predictions, self._config.answer_key == "input", self._formats.written)
         answers = Answers(predictions, list(map(drift_message, output.drift)), rejected)
         mark = Mark(sink.mark.sequence + 1, time.time(), engine.step, engine.counts["events"], progress.positions)

@@ -1,17 +1,18 @@
 """Signs that a feature is really an id, a time, a code or the label itself, and that the label is an amount."""
 
-import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, repeat
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 import numpy as np
 
+from driftchain.service.survey.columns import Column
+from driftchain.streams.batch import Ints
 from driftchain.streams.decode.cells import read_cell
 from driftchain.streams.decode.refusals import Refused, excerpt
 from driftchain.streams.decode.times import read_time
-from driftchain.streams.event import Cell, Label
+from driftchain.streams.event import Label
 
 _ENOUGH_VALUES: Final = 30
 _ENOUGH_CHANGES: Final = 15
@@ -23,33 +24,30 @@ _FEWEST_AMOUNTS: Final = 20
 _CODE_NAME = re.compile(r"(^|[\W_])(zip|zipcode|postcode|mcc|code|type|category|sku)$", re.IGNORECASE)
 
 
-def leaking_features(names: Iterable[str], labelled: Sequence[tuple[dict[str, Cell], str]]) -> Iterator[str]:
+def leaking_features(columns: Mapping[str, Column], classes: Ints) -> Iterator[str]:
     """Sort the events by one feature alone: if the class then hardly ever changes, that feature settles it.
 
     This holds alike for a copy of the label, an amount that it was cut from, and a field filled in for one class only.
+    `classes` has a number for each event, which is -1 if it has no label.
     """
     # Shuffled, so that equal values do not keep the runs of a label that changes slowly.
-    shuffled = random.Random(0).sample(labelled, len(labelled))
-    rows = [features for features, _ in shuffled]
-    _, labels, counts = np.unique([label for _, label in shuffled], return_inverse=True, return_counts=True)
-    by_chance = len(labels) - (counts**2).sum() / max(1, len(labels))
-    for name in names if by_chance >= _ENOUGH_CHANGES else ():
-        cells = list(map(dict.get, rows, repeat(name)))
-        distinct = sorted(set(cells), key=lambda cell: (0, 0) if cell is None else (1 + isinstance(cell, str), cell))
-        ranks = np.fromiter(map(dict(zip(distinct, count(), strict=False)).__getitem__, cells), np.int64)
-        if np.count_nonzero(np.diff(labels[np.argsort(ranks, kind="stable")])) <= _LEAK_RATIO * by_chance:
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(classes >= 0))
+    labels = classes[rows]
+    by_chance = len(labels) - (np.bincount(labels) ** 2).sum() / max(1, len(labels))
+    for name, column in columns.items() if by_chance >= _ENOUGH_CHANGES else ():
+        order = (column.ranks(len(classes))[rows] * len(rows) + np.arange(len(rows))).argsort()
+        if np.count_nonzero(np.diff(labels[order])) <= _LEAK_RATIO * by_chance:
             yield name
 
 
-def field_warning(name: str, values: Sequence[Cell]) -> str | None:
-    """What to say after the feature's name, given its values that are not missing."""
-    texts = [value for value in values if isinstance(value, str)]
-    numbers = [value for value in values if value is not None and not isinstance(value, str)]
-    if not values:
+def field_warning(name: str, column: Column) -> str | None:
+    """What to say after the feature's name."""
+    numbers, texts, count = column.numbers, column.texts, len(column.rows)
+    if not count:
         return None
-    if texts and not numbers and all(map(_is_time, texts[:20])):
+    if len(texts) == count and all(map(_is_time, texts[:20])):
         return "looks like a time but is read as a category; set it as time, or ignore it"
-    if numbers and not texts and all(1e9 < number < 4e9 or 1e12 < number < 4e12 for number in numbers):
+    if not texts and ((numbers > 1e9) & (numbers < 4e9) | (numbers > 1e12) & (numbers < 4e12)).all():
         return "looks like a time or an id but is read as an amount; set it as one, or ignore it"
     units = {parts[1] if (parts := _WITH_UNIT.fullmatch(text)) else None for text in set(texts)}
     if len(units) == 1 and None not in units and len(set(texts)) > 10:
@@ -59,16 +57,18 @@ def field_warning(name: str, values: Sequence[Cell]) -> str | None:
             f"holds base64, such as {excerpt(texts[0])}, which is read as categories. If these are Debezium's "
             "decimals, set the connector's decimal.handling.mode to double, or let its converter send schemas"
         )
-    if len(values) < _ENOUGH_VALUES or 2 * sum(text.count(" ") > 1 for text in texts) > len(values):
-        return None  # notes are all different, and are read by their words
-    is_whole = not texts and all(number == int(number) for number in set(numbers))
-    if len(set(values)) >= 0.95 * len(values) and (
-        not numbers or (is_whole and (_ID_NAME.search(name) or numbers == sorted(numbers)))
+    if (
+        count < _ENOUGH_VALUES
+        or 2 * sum(times for text, times in Counter(texts).items() if text.count(" ") > 1) > count
     ):
+        return None  # notes are all different, and are read by their words
+    is_whole = not texts and (numbers == numbers.round()).all()
+    may_be_id = len(texts) == count or (is_whole and (_ID_NAME.search(name) or (np.diff(numbers) >= 0).all()))
+    if may_be_id and column.distinct >= 0.95 * count:
         return (
             "looks like an id: nearly every value is new; set it as id, or list it in entities if its values come back"
         )
-    if is_whole and len(set(numbers)) > 2 and (_ID_NAME.search(name) or _CODE_NAME.search(name)):
+    if is_whole and (_ID_NAME.search(name) or _CODE_NAME.search(name)) and column.distinct > 2:
         return "looks like a code but is read as an amount; list it in categories"
     if texts and len(numbers) > len(texts):
         return f"holds numbers and also text such as {excerpt(texts[0])}, which is read as a category"

@@ -13,15 +13,16 @@ from driftchain.service.engine.texts import list_of
 from driftchain.service.replay.batches import settled
 from driftchain.service.replay.source import order_tolerance
 from driftchain.service.replay.time_order import in_time_order
+from driftchain.service.survey.columns import Column, columns_of
 from driftchain.service.survey.field_warnings import field_warning, leaking_features, numeric_target
 from driftchain.service.survey.sampled_labels import join_sample
-from driftchain.streams.batch import Batch, Ints, concatenated
+from driftchain.streams.batch import Batch, Ints, coded, concatenated
 from driftchain.streams.decode.field_map import FieldMap, matches, unmatched_patterns
 from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.decode.times import write_time
-from driftchain.streams.decode.topics import COMPARED, ROLES, TopicConfig, is_key
+from driftchain.streams.decode.topics import ROLES, TopicConfig, is_key
 from driftchain.streams.errors import UserError
-from driftchain.streams.event import LABEL, Cell, Event, Refusal
+from driftchain.streams.event import LABEL, Refusal
 from driftchain.streams.labels import class_key
 
 _LISTED: Final = 10
@@ -55,21 +56,18 @@ def survey(samples: list[Sample], model: ModelConfig, is_in_passing: bool = Fals
     ends = np.cumsum([len(sample.read) for sample in samples])
     shares = np.split(order.argsort(), ends[:-1])
     samples = [replace(sample, read=records[rows]) for sample, rows in zip(samples, shares, strict=True)]
-    events = [record for record in records if record.kind != LABEL]
-    labels, join = join_sample(records, model)
+    events, (labels, join) = _events_of(records), join_sample(records, model)
     if model.unlabelled_as is not None:
         labels = [model.unlabelled_as if label is None else label for label in labels]
-    keys = [None if label is None else class_key(label) for label in labels]
-    spellings = dict(zip(reversed(keys), reversed(labels), strict=True))
-    classes = Counter(key for key in keys if key is not None)
-    streams = Counter(event.stream for event in events)
-    times = sorted(event.time for event in events if event.time is not None)
+    spelled = coded(labels)
+    keys = spelled.recoded(list(map(class_key, spelled.values)))
+    classes = Counter(dict(zip(keys.values, np.bincount(keys.codes + 1)[1:].tolist(), strict=True)))
+    spellings = {class_key(label): label for label in reversed(spelled.values)}
 
     warnings = [warning for sample in samples for warning in _sample_warnings(sample, model)]
-    columns = _columns(events)
+    columns = columns_of(events.cells)
     names = [name for name in columns if not list_of(name)][: model.max_columns]
-    labelled = [(event.features, key) for event, key in zip(events, keys, strict=True) if key is not None]
-    leaks = set(leaking_features(names, labelled))
+    leaks = set(leaking_features({name: columns[name] for name in names}, keys.codes))
     for name in names:
         if name in leaks:
             warnings.append(f"{excerpt(name)} all but gives the label away; ignore it if it is known only afterwards")
@@ -81,6 +79,7 @@ def survey(samples: list[Sample], model: ModelConfig, is_in_passing: bool = Fals
         return {"warnings": warnings}
     warnings += _label_warnings(events, len(classes), join, model)
     warnings += idle_settings(model, [str(spellings[key]) for key in classes], list(columns)) if events else []
+    streams, times = Counter(events.streams.tolist()), np.sort(events.times[~np.isnan(events.times)]).tolist()
     return {
         "sources": list(map(_describe, samples)),
         "events": len(events),
@@ -97,21 +96,13 @@ def survey(samples: list[Sample], model: ModelConfig, is_in_passing: bool = Fals
     }
 
 
-def _columns(events: list[Event]) -> dict[str, list[Cell]]:
-    """Each feature's values, less the missing ones."""
-    columns: dict[str, list[Cell]] = {}
-    for event in events:
-        for name, cell in event.features.items():
-            column = columns.setdefault(name, [])
-            if cell is not None:
-                column.append(cell)
-    columns.pop(COMPARED, None)
-    return columns
+def _events_of(records: Batch) -> Batch:
+    return records[np.flatnonzero(records.kinds != LABEL)]
 
 
 def _describe(sample: Sample) -> dict[str, Any]:
-    events = [record for record in sample.read if record.kind != LABEL]
-    columns = _columns(events)
+    events = _events_of(sample.read)
+    columns = columns_of(events.cells)
     fields: dict[str, dict[str, Any]] = {}
     for role in ROLES:
         if is_key(path := sample.config.path(role)):
@@ -142,15 +133,14 @@ def _describe(sample: Sample) -> dict[str, Any]:
     }
 
 
-def _describe_column(column: list[Cell], events: int) -> dict[str, Any]:
-    numbers = [cell for cell in column if cell is not None and not isinstance(cell, str)]
-    texts = Counter(cell for cell in column if isinstance(cell, str))
+def _describe_column(column: Column, events: int) -> dict[str, Any]:
+    numbers, texts = column.numbers.tolist(), Counter(column.texts)
     kinds = [kind for kind, cells in (("number", numbers), ("category", texts)) if cells]
     return {
         "read_as": " and ".join(kinds) or "always missing",
-        "present": len(column) / events,
-        "distinct": len(set(column)),
-        **({"range": [float(min(numbers)), float(max(numbers))]} if numbers else {}),
+        "present": len(column.rows) / events,
+        "distinct": column.distinct,
+        **({"range": [min(numbers), max(numbers)]} if numbers else {}),
         **({"commonest": [text[:40] for text, _ in texts.most_common(3)]} if texts else {}),
     }
 
@@ -192,9 +182,7 @@ def _ignore(id: str | int, refusal: Refusal) -> None:
     """An unclear record counts as the label that the engine would keep of it."""
 
 
-def _input_warnings(
-    events: list[Event], columns: int, classes: int, join: dict[str, Any], model: ModelConfig
-) -> list[str]:
+def _input_warnings(events: Batch, columns: int, classes: int, join: dict[str, Any], model: ModelConfig) -> list[str]:
     checks = (
         (events and not columns, "the events have no features"),
         (columns > model.max_columns, f"there are {columns:,} features, and max_columns is {model.max_columns:,}"),
@@ -214,7 +202,7 @@ def _input_warnings(
     return [warning for applies, warning in checks if applies]
 
 
-def _label_warnings(events: list[Event], classes: int, join: dict[str, Any], model: ModelConfig) -> list[str]:
+def _label_warnings(events: Batch, classes: int, join: dict[str, Any], model: ModelConfig) -> list[str]:
     checks = (
         (events and not classes and not join["label_messages"], NO_LABEL),
         (classes == 1 and model.unlabelled_as is None, ONE_CLASS),

@@ -1,7 +1,7 @@
 """The warnings of `check`, for `backtest` and `serve`: from a sample small enough to hold neither up."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -39,9 +39,9 @@ class FirstRows:
         return warnings
 
 
-def label_warnings(engine: Engine, model: ModelConfig, is_at_end: bool) -> list[str]:
+def label_warnings(engine: Engine, counts: Mapping[str, int], model: ModelConfig, is_at_end: bool) -> list[str]:
     """`is_at_end` of a file. On a topic, labels may yet come."""
-    counts, warnings = engine.counts, []
+    warnings = []
     learned, stray = (
         counts["labels_learned"],
         counts["labels_unmatched"] + engine.gauges()["waiting_labels"] * is_at_end,

@@ -27,7 +27,7 @@ HOSTILE = '</title></svg><img src=x onerror="document.title=1"><script>document.
 def report_on(events, title="events", **config):
     engine, report, scorecard = Engine(EngineConfig(features="linear", **config)), Report(title), Scorecard()
     for _, output in replay(engine, [batch_of(list(events))]):
-        report.tally.see(output, engine.monitor)
+        report.tally.see(output, engine.outlook)
         for scored in output.scored:
             scorecard.add(scored.probabilities, scored.labels)
     return report, scorecard
@@ -104,7 +104,7 @@ def test_a_late_label_counts_at_the_time_of_its_event():
         Engine(EngineConfig()),
         Report(""),
     )
-    report.tally.see(orders.play(engine), engine.monitor)
+    report.tally.see(orders.play(engine), engine.outlook)
     periods = report.tally.periods
     accuracy = means(periods.table("totals").T).served
     first_bad = periods.starts[(accuracy < 0.4) & (periods.starts > orders.times[5000])][0]

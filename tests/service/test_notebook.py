@@ -153,3 +153,9 @@ def test_the_river_adapter_takes_no_weight_for_a_stream_and_a_duration_for_an_am
             weighted()
     with pytest.raises(ValueError, match="none of the columns"):
         model.predict_many(FRAME[["x"]])
+
+
+def test_a_frame_with_no_labels_is_warned_of_even_after_a_model_that_had_some():
+    first = backtest(pd.DataFrame({"amount": [5, 900, 12, 750, 900] * 50, "label": [0, 1, 0, 1, 0] * 50}))
+    with pytest.warns(UserWarning, match="no label was found"):
+        backtest(pd.DataFrame({"amount": [7, 800] * 5, "label": None}), load_state=first.model)
