@@ -15,7 +15,7 @@ from benchmarks.suite import print_row
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.runtime.checkpoints import SEALED_AT_A_TIME
-from driftchain.service.runtime.recovery import begin_saving, load_engine
+from driftchain.service.runtime.saving import begin_saving, load_engine
 from driftchain.streams.batch import Batch, Coded, cells_of_table, coded
 
 BATCH = 4096

@@ -111,7 +111,7 @@ def scrape(streams):
     events = [Event(i, f"s{i % streams}", None, {"x": float(i % 7)}, i % 7 > 2) for i in range(40_000)]
     status.restored(engine, 0.0)
     status.committed(engine, seconds=0.0, drift=engine.process(batch_of(events)).drift)
-    with MetricsServer([status], "127.0.0.1", 0) as server:
+    with MetricsServer(lambda: [status], "127.0.0.1", 0) as server:
         taken = seconds(lambda: urlopen(f"http://127.0.0.1:{server.port}/metrics").read())
     print_row(f"a scrape, {streams:,} streams", f"{1000 * taken:.1f} ms")
 

@@ -14,7 +14,7 @@ import msgspec
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.migrations import STATE_FORMAT
-from driftchain.service.runtime.recovery import load_engine, save_engine
+from driftchain.service.runtime.saving import load_engine, save_engine
 from driftchain.streams.batch import batch_of
 from driftchain.streams.event import LABEL, Cell, Event
 from driftchain.streams.messages import prediction_messages

@@ -7,14 +7,23 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.variables import read_variables
 from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.decode.topics import TopicConfig, fold_choice
 from driftchain.streams.errors import UserError
-from driftchain.streams.kafka.settings import KafkaSettings, OwnTopic
+from driftchain.streams.kafka.settings import KafkaSettings, OwnTopic, Shard
 
 DEFAULT_MODEL: Final = "default"
 
@@ -32,6 +41,10 @@ class ModelConfig(EngineConfig):
         description="Topic settings for all of them, and for files.",
     )
     start: Literal["earliest", "latest"] = Field("earliest", description="Where a new model starts to read.")
+    shards: int = Field(1, ge=1, le=64, description="How many owners share the input's partitions, each on a core.")
+    standbys: int | None = Field(
+        None, ge=0, description="Followers of each shard. If not set: one, and every replica that has `api_port`."
+    )
     idle_ticks: bool = Field(True, description="Whether a step also closes when no input comes.")
     answer_key: Literal["stream", "input"] = Field(
         "stream", description="An answer's key: its stream, or its record's."
@@ -66,6 +79,9 @@ class Settings(BaseModel):
     )
     metrics_host: str = Field("127.0.0.1", description="The address that /metrics, /healthz and /readyz listen on.")
     metrics_port: int = Field(9464, ge=0, le=65535, description="Their port.")
+    api_port: int | None = Field(None, ge=0, le=65535, description="The port for scoring over HTTP; off if not set.")
+    api_host: str = Field("127.0.0.1", description="Its address. Any but a loopback address needs `api_token`.")
+    api_token: SecretStr | None = Field(None, description="The bearer token that its callers must send.")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged.")
     log_format: Literal["auto", "json", "text"] = Field("auto", description="`auto` is text on a terminal, else JSON.")
 
@@ -74,11 +90,15 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _check_topics(self) -> Self:
         for name, model in self.models.items():
-            if own := model.topics.keys() & {self.kafka.topic(name, kind) for kind in get_args(OwnTopic)}:
+            written = {self.kafka.topic(shard, kind) for shard in self.shards_of(name) for kind in get_args(OwnTopic)}
+            if own := model.topics.keys() & written:
                 raise ValueError(f"model {name} cannot read {min(own)}, which it writes itself")
             if model.answer_format == "avro" and not self.kafka.schema_registry:
                 raise ValueError(f"model {name} answers in Avro, which needs schema_registry")
         return self
+
+    def shards_of(self, model: str) -> list[Shard]:
+        return [Shard(model, number) for number in range(self.models[model].shards)]
 
     def one_model(self) -> tuple[str, ModelConfig]:
         if len(self.models) > 1:

@@ -64,3 +64,12 @@ class Answers:
     predictions: list[Message] = field(default_factory=list)
     drift: list[bytes] = field(default_factory=list)
     rejected: list[bytes] = field(default_factory=list)
+    others: dict[Partition, list[Message]] = field(default_factory=dict)  # a letter, a reply or a layout
+
+
+def share_of(positions: Positions, shard: int, shards: int) -> Positions:
+    """A partition's number, modulo that of the shards, says whose it is."""
+    return {
+        name: TopicPosition(topic.id, {number: at for number, at in topic.offsets.items() if number % shards == shard})
+        for name, topic in positions.items()
+    }

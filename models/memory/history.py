@@ -9,6 +9,7 @@ from driftchain.models.memory.quick_math import fading, quick_log
 
 ACTIVITY_TRAITS: Final = 8
 LABEL_TRAITS: Final = 6
+RUN_TRAIT: Final = ACTIVITY_TRAITS + 2  # above 0 if the last label was positive
 
 # In seconds: how long an event takes to fade from each count, to 1/e.
 MINUTES, HOURS, DAYS = 900.0, 6 * 3600.0, 7 * 86_400.0

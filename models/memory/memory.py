@@ -13,6 +13,8 @@ from driftchain.models.arrays import Floats, Ints, Mask, Singles, grown, predict
 from driftchain.models.compiled import compiled
 from driftchain.models.memory import entities, plan, stream_levels, table
 from driftchain.models.memory.entities import MOST_TRAITS, NONE, STREAM
+from driftchain.models.memory.history import RUN_TRAIT
+from driftchain.models.memory.merging import merged_rows
 from driftchain.models.memory.stream_levels import LEVEL_TRAITS
 from driftchain.models.memory.survey import FEWEST_STREAMS, SAMPLE_EVENTS, survey
 
@@ -93,10 +95,19 @@ class Memory:
         return dict(zip(self._plan.fields["column"].tolist(), self._plan.fields["rows"].tolist(), strict=True))
 
     @property
+    def common_class(self) -> int:
+        """Labels of any other are an entity's positives. It is -1 before the first."""
+        return int(self._labels["common"].item())
+
+    @property
     def entity_traits(self) -> Ints:
         """Those of the fields whose values have come back."""
         places: Ints = self._plan.places[self._plan.fields["returns"] > 0].ravel()
         return places[places >= 0]
+
+    def are_suspect(self, traits: Singles) -> Mask:
+        """For each event, whether the last label of one of its entities was positive when it was answered."""
+        return np.asarray((traits[:, self._plan.places[:, RUN_TRAIT]] > 0).any(axis=1))
 
     def trait_keys(self) -> list[tuple[int, int, int] | None]:
         """For each trait in use, its subjects and which of their traits it is: the same in any memory."""
@@ -130,6 +141,11 @@ class Memory:
             if self._events == self._survey_at:
                 self._survey()
                 self.run(events, rows[end:], streams[end:], labels[end:], chances)
+
+    def take_entities(self, other: "Memory", columns: Ints) -> None:
+        """Add those of the fields that both remember. `columns` holds the other's number for each of ours, or -1."""
+        rows = merged_rows(self._table.state()["rows"], self._plan, other._table.state()["rows"], other._plan, columns)
+        self._table = table.Table({"rows": rows, "hand": 0, "orphans": 0})
 
     def name_stream(self, slot: int, key: float) -> None:
         self._stream_keys = grown(self._stream_keys, room_for(slot + 1))

@@ -17,7 +17,7 @@ from driftchain.service.config import ModelConfig
 from driftchain.service.replay.backtest import Backtest
 from driftchain.service.replay.saved_models import read_state, started_from
 from driftchain.service.replay.source import Reading, SourceFile
-from driftchain.service.runtime.recovery import save_to_stand_alone
+from driftchain.service.runtime.saving import save_to_stand_alone
 from driftchain.streams.errors import UserError
 from driftchain.streams.messages import drift_message, prediction_messages
 from driftchain.streams.state.shelf import temporary_shelf

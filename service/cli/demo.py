@@ -135,9 +135,9 @@ def _serve(config: ModelConfig, source: PacedSource, page: Report, port: int, co
     status.restored(engine, 0.0)
     worker = Worker(_MODEL, config, engine, status, source, sink)
     try:
-        server = MetricsServer([status], "127.0.0.1", port)
+        server = MetricsServer(lambda: [status], "127.0.0.1", port)
     except UserError:
-        server = MetricsServer([status], "127.0.0.1", 0)
+        server = MetricsServer(lambda: [status], "127.0.0.1", 0)
     console.print(f"Metrics: http://127.0.0.1:{server.port}/metrics\n")
     # Ctrl-C ends the play early, and the summary covers what was played.
     with server, Live(console=console, auto_refresh=False) as live, suppress(KeyboardInterrupt):

@@ -77,6 +77,8 @@ def serve(
     scratch: flag.Scratch = None,
     metrics_host: Annotated[str | None, Option(metavar="HOST", help="127.0.0.1 if not set.")] = None,
     metrics_port: Annotated[int | None, Option(metavar="PORT", help="9464 if not set.")] = None,
+    api_port: Annotated[int | None, Option(metavar="PORT", help="Also score over HTTP, on this port.")] = None,
+    api_host: Annotated[str | None, Option(metavar="HOST", help="127.0.0.1 if not set; others need a token.")] = None,
     log_level: Annotated[str | None, Option(metavar="LEVEL", help="debug, info, warning or error.")] = None,
     log_format: Annotated[str | None, Option(metavar="FORMAT", help="auto, json or text.")] = None,
 ) -> None:
@@ -94,6 +96,8 @@ def serve(
         scratch=scratch,
         metrics_host=metrics_host,
         metrics_port=metrics_port,
+        api_port=api_port,
+        api_host=api_host,
         log_level=log_level,
         log_format=log_format,
         **_decisions(context),
@@ -303,7 +307,7 @@ def import_state(
     start: flag.Restart = None,
     dry_run: flag.DryRun = False,
 ) -> None:
-    """Replace a stopped model's state with a file's."""
+    """Replace a model's state with a file's."""
     from driftchain.service.cli import state
 
     settings = _settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model)
@@ -322,7 +326,7 @@ def rollback(
     start: flag.Restart = None,
     dry_run: flag.DryRun = False,
 ) -> None:
-    """Return a stopped model to an earlier snapshot."""
+    """Return a model to an earlier snapshot."""
     from driftchain.service.cli import state
 
     settings = _settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model)
@@ -338,7 +342,7 @@ def reset(
     start: flag.Restart = None,
     dry_run: flag.DryRun = False,
 ) -> None:
-    """Make a stopped model forget all that it has learned."""
+    """Make a model forget all that it has learned."""
     from driftchain.service.cli import state
 
     settings = _settings(config, bootstrap_servers=bootstrap_servers, prefix=prefix, model=model)

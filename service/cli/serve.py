@@ -1,6 +1,5 @@
 """`driftchain serve`: run the configured models on Kafka until told to stop."""
 
-import contextlib
 import gc
 import logging
 import math
@@ -9,13 +8,16 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from driftchain.service.cli.compiling import announce_compiling
 from driftchain.service.config import ModelConfig, Settings
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
+from driftchain.service.engine.shards import stray_labels
 from driftchain.service.runtime.logs import configure_logging
 from driftchain.service.runtime.metrics_server import MetricsServer
 from driftchain.service.runtime.replica import Replica
@@ -24,6 +26,7 @@ from driftchain.streams.batch import batch_of
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.event import Cell, Event
+from driftchain.streams.state.letters import Keys
 
 log = logging.getLogger(__name__)
 
@@ -37,24 +40,32 @@ def run(settings: Settings) -> None:
     configure_logging(settings.log_level, settings.log_format)
     # Until there is something to hand over, a signal just ends the process.
     _on_stop_signal(lambda _: sys.exit(0))
-    replica = Replica(settings.kafka, settings.models, settings.scratch)
-    statuses = [owner.status for owner in replica.owners.values()]
-    with MetricsServer(
-        statuses, settings.metrics_host, settings.metrics_port, healthy=replica.unhealthy, ready=replica.unready
-    ) as metrics:
-        log.info("starting", extra={"models": list(settings.models), "metrics_port": metrics.port})
+    replica = Replica(settings)
+    with ExitStack() as stack:
+        host, port = settings.metrics_host, settings.metrics_port
+        metrics = MetricsServer(replica.statuses, host, port, healthy=replica.unhealthy, ready=replica.unready)
+        about, api = {"models": list(settings.models), "metrics_port": stack.enter_context(metrics).port}, None
+        if settings.api_port is not None:
+            from driftchain.service.api.server import ApiServer
+
+            api = ApiServer(settings, list(replica.shards.values()), metrics.registry)
+            about["api_port"] = api.port
+        log.info("starting", extra=about)
         announce_compiling(log.info)
         _warm_up()
         _tune_interpreter()
         signals: list[int] = []
         _on_stop_signal(signals.append)
         replica.start()
+        stack.callback(replica.end_processes)
+        if api:
+            stack.enter_context(api)
         while not (fault := replica.fault()) and not signals:
-            time.sleep(0.1)
+            time.sleep(0.05)
         log.info("stopping")
         replica.stop()
     if fault:
-        raise UserError(fault)
+        raise fault
 
 
 def _on_stop_signal(act: Callable[[int], None]) -> None:
@@ -72,7 +83,11 @@ def _warm_up() -> None:
             events.append(
                 Event(n, f"s{n % 2}", float(n), features | {"kind": "ab"[n % 2], "note": f"item {n}"}, n % 7 % classes)
             )
-        Engine(EngineConfig.model_validate({"step": step})).process(batch := batch_of(events))
+        (engine := Engine(EngineConfig.model_validate({"step": step}))).process(batch := batch_of(events))
+        engine.predict(batch[:1])
+    stray_labels.with_events_here(
+        engine.join, stray_labels.offered_again(engine.join, Keys(*np.ones((2, 1), np.int64)))
+    )
     (rows := FirstRows()).add(batch[:64])
     rows.warnings(ModelConfig.model_validate({}), "", TopicConfig.model_validate({}), [])
 
@@ -80,11 +95,11 @@ def _warm_up() -> None:
 def _tune_interpreter() -> None:
     # The matrices are small, and BLAS's idle threads spin.
     threadpool_limits(1)
-    # A commit is dozens of short turns of the client's thread, each of which waits for any other busy model.
+    # A commit is dozens of short turns of the client's thread, each of which waits for a busy worker.
     sys.setswitchinterval(0.001)
     # A file stays open for each page of waiting events, as far as this limit allows.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
+    with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_OPEN_FILES)), hard))
     # A full collection would walk every imported module in the middle of a batch.
     gc.freeze()

@@ -24,6 +24,8 @@ from driftchain.service.engine.model import ROUND
 from driftchain.service.engine.observations import Answered, ClosedStep, Scored
 from driftchain.service.engine.output import Output, joined
 from driftchain.service.engine.scheduler import EARLY_CUTS
+from driftchain.service.engine.shards import lessons, peers
+from driftchain.service.engine.shards.outbox import Outbox
 from driftchain.service.engine.waiting import join, store
 from driftchain.service.engine.waiting.agenda import PREDICT, SCORE, TEACH, Agenda
 from driftchain.service.engine.waiting.labelling import COUNTS as JOIN_COUNTS
@@ -34,6 +36,7 @@ from driftchain.streams.event import EVENT, Predictions, Reason
 from driftchain.streams.labels import class_key
 from driftchain.streams.messages import class_name
 from driftchain.streams.state.journal import Renewal
+from driftchain.streams.state.letters import Keys, SharedLessons
 from driftchain.streams.state.shelf import PageId, Shelf
 
 COUNTS = (
@@ -42,6 +45,8 @@ COUNTS = (
     *("rebuilds", "relearnings", "learner_faults", "solves_unconverged"),
 )
 
+
+_NO_OUTLOOK = monitor.Outlook(None, [], [], None, [])
 
 Waiting = Literal["whole", "named", "none"]  # how much of the waiting events a state holds
 
@@ -65,6 +70,7 @@ class Saved(TypedDict):
     decisions: decisions.Saved | None
     monitor: monitor.Saved
     stale_before: int
+    peers: peers.Saved | None  # None in a model that has never had shards
 
 
 class Engine:
@@ -79,15 +85,19 @@ class Engine:
     ) -> None:
         """With no shelf, all that waits is held in memory."""
         self.config, self._timer, self.shelf = config, timer, shelf or Shelf()
+        self.outbox: Outbox | None = None  # the owner of a shard sets it
         self.load(state)
 
     def load(self, state: State | None) -> None:
         """Go to a saved state of any released format, or start afresh."""
         config, saved = self.config, cast(Saved, migrated(state, self.config)) if state else None
         self.counts: dict[str, int] = dict.fromkeys(COUNTS, 0) | (saved["counts"] if saved else {})
-        self._model = model.Model(config, self.counts, saved["model"] if saved else None, self._timer)
-        self.names, self.classes = self._model.names, self._model.names.classes
-        self._load_waiting(saved["waiting"] if saved else None)
+        self.model = model.Model(config, self.counts, saved["model"] if saved else None, self._timer)
+        self.names, self.classes = self.model.names, self.model.names.classes
+        self.peers = peers.Peers(saved["peers"]) if saved and saved["peers"] else None
+        self.load_waiting(saved["waiting"] if saved else None)
+        if self.outbox:
+            self.outbox.clear()
         self._baselines = baselines.Baselines(saved["baselines"] if saved else None)
         self._decisions = decisions.Decisions(config, self.classes, saved["decisions"] if saved else None)
         self.monitor = monitor.Monitor(self.names, saved["monitor"] if saved else None, self.step, self.now.serial)
@@ -104,24 +114,22 @@ class Engine:
         return {
             "format": STATE_FORMAT,
             "counts": self.counts,
-            "model": self._model.state(frozen),
-            "waiting": None if waiting == "none" else self._waiting_state(waiting == "whole"),
+            "model": self.model.state(frozen),
+            "waiting": None if waiting == "none" else self.waiting_state(waiting == "whole"),
             "baselines": self._baselines.state(),
             "decisions": self._decisions.state(),
             "monitor": self.monitor.state(),
             "stale_before": self._stale.before,
+            "peers": self.peers.state() if self.peers else None,
         }
 
     @property
     def pages(self) -> list[PageId]:
-        return self._store.page_ids
-
-    def shelve_again(self, page: PageId) -> None:
-        self._store.shelve_again(page)
+        return self.store.page_ids
 
     @property
     def step(self) -> int:
-        return self._model.step
+        return self.model.step
 
     @property
     def now(self) -> Moment:
@@ -129,78 +137,87 @@ class Engine:
 
     @property
     def outlook(self) -> monitor.Outlook:
-        return self.monitor.outlook
+        """Of the whole model, for which only its first shard speaks."""
+        if not self.peers:
+            return self.monitor.outlook
+        return self.peers.spokesman.outlook(self.monitor.outlook) if self.peers.spokesman else _NO_OUTLOOK
 
     @property
     def entities(self) -> dict[str, int]:
         """For each id field, how many of its values are remembered."""
-        return {name_of(self.names, column): count for column, count in self._model.memory.entities.items()}
+        return {name_of(self.names, column): count for column, count in self.model.memory.entities.items()}
 
     @property
     def importance(self) -> list[dict[str, Any]]:
-        return self._model.explainer.importance.ranking
+        return self.model.explainer.importance.ranking
 
     def gauges(self) -> dict[str, float]:
         return {
-            "streams": len(self._model.streams),
+            "streams": len(self.model.streams),
             "classes": len(self.classes),
-            "columns": len(self._model.columns),
-            "categories": self._model.ensemble.categories,
-            "entities": sum(self._model.memory.entities.values()),
-            "waiting_events": self._join.waiting_events,
-            "waiting_labels": self._join.waiting_labels,
-            "waiting_sample_rate": self._join.sample_rate,
+            "columns": len(self.model.columns),
+            "categories": self.model.ensemble.categories,
+            "entities": sum(self.model.memory.entities.values()),
+            "waiting_events": self.join.waiting_events,
+            "waiting_labels": self.join.waiting_labels,
+            "waiting_sample_rate": self.join.sample_rate,
             "waiting_fullness": self.fullness,
-            "waiting_bytes": self._store.size,
+            "waiting_bytes": self.store.size,
         }
+
+    def gauges_of_model(self) -> dict[str, float]:
+        """As with `outlook`, only the first shard has them."""
+        if not self.peers:
+            return self.gauges()
+        return self.peers.spokesman.gauges(self.gauges()) if self.peers.spokesman else {}
 
     @property
     def label_delays(self) -> dict[str, dict[str, float]]:
         """For each class, quantiles in seconds of event time. Empty where events have no times."""
-        published = self._join.pacing.published() if self._join.desk["is_timed"] else []
+        published = self.join.pacing.published() if self.join.desk["is_timed"] else []
         return {class_name(self.classes[label]): delays for label, delays in published}
 
     @property
     def fullness(self) -> float:
         """The share of their room that the waiting events take."""
-        return self._join.fullness
+        return self.join.fullness
 
     @property
     def room_for_labels(self) -> int:
         """How many may wait for their events."""
-        return self._join.room_for_labels
+        return self.join.room_for_labels
 
     def predict(self, batch: Batch) -> Predictions:
         """Answer every row as an event, and change nothing: no label is learned, and no event waits for one."""
         times = np.where(np.isnan(batch.times), self._clock.now, batch.times)
-        served, effects = self._model.predict(batch.cells, batch.streams, times)
-        if mix := self._join.pacing.mix:
+        served, effects = self.model.predict(batch.cells, batch.streams, times)
+        if mix := self.join.pacing.mix:
             served.probabilities = mix.applied(served.probabilities)
         decided = self._decide(served.probabilities, effects, times, np.zeros(len(batch), bool))
         return Predictions(np.arange(len(batch)), served.probabilities, served.steps, list(self.classes), *decided)
 
-    def process(self, batch: Batch) -> Output:
-        """Predict each event, and learn each label as soon as it may be known."""
+    def process(self, batch: Batch, keys: Keys | None = None) -> Output:
+        """Predict each event, and learn each label as soon as it may be known. `keys` are as in `Join.tell`."""
         parts, start = [], 0
         while start < len(batch):
-            if self._join.reviews.is_due_before(batch.labels.codes[start] >= 0):
+            if self.join.reviews.is_due_before(batch.labels.codes[start] >= 0):
                 self._review(is_needed=True)
-            told = self._join.tell(batch, start, self._model.records_until_upkeep)
+            told = self.join.tell(batch, start, self.model.records_until_upkeep, keys)
             part, count = self._run(told), len(told.kinds)
             parts.append(part.placed_at(np.arange(start, start + count)) if start else part)
-            start, self._model.records = start + count, self._model.records + count
-            if self._join.reviews.is_due_after(told.batch.labels.codes >= 0):
+            start, self.model.records = start + count, self.model.records + count
+            if self.join.reviews.is_due_after(told.batch.labels.codes >= 0):
                 self._review(is_needed=False)
-            if self._model.records % ROUND == 0:
+            if self.model.records % ROUND == 0:
                 self._upkeep()
-                parts[-1].drift.extend(self.monitor.take_alarms())
+                parts[-1].drift.extend(self._published(self.monitor.take_alarms()))
         return self._with_faults(parts[0] if len(parts) == 1 else joined(parts))
 
     def note_rejects(self, taken: int, rejects: Mapping[str, int]) -> list[dict[str, Any]]:
         """Call after each batch of so many records, with those beside it that were rejected, by their code."""
         if self.minds(rejects):
             self.monitor.see_rejects(taken, rejects, self.now)
-        return self.monitor.take_alarms()
+        return self._published(self.monitor.take_alarms())
 
     def minds(self, rejects: Mapping[str, int]) -> bool:
         """Whether `note_rejects` would do anything."""
@@ -208,55 +225,85 @@ class Engine:
 
     @property
     def can_close_step(self) -> bool:
-        return self._model.can_close_step
+        return self.model.can_close_step
 
     def tick(self) -> Output:
         """The input is idle: close the open step if it holds enough labels."""
         output = joined([])
         self._review(is_needed=True)
         if self.can_close_step:
-            output.drift.extend(self._close_step(self._model.close_step_early(self._clock.now), self.counts["events"]))
+            output.drift.extend(self._close_step(self.model.close_step_early(self._clock.now), self.counts["events"]))
         return self._with_faults(output)
 
     def renew(self, part: Renewal) -> None:
         """The last resort, for a state on which sound records fail. Steps and counters run on."""
-        step, records, counts, room = self.step, self._model.records, self.counts, self.room
+        step, records, counts, room, others = self.step, self.model.records, self.counts, self.room, self.peers
         if part == "model":
             self.load(None)
-            self._model.step, self._model.records, self.room = step, records, room
+            self.model.step, self.model.records, self.room, self.peers = step, records, room, others
             self.counts.update(counts)
         self.monitor = monitor.Monitor(self.names, first_step=step, first_event=self.now.serial)
+        if self.peers and self.peers.spokesman:
+            self.peers.spokesman.catch_up(0, [], step, self.own_counts["events"])
 
     def take_waiting_from(self, other: "Engine") -> None:
         """Put the other's waiting events in place of this one's, and take over its shelf. The other is spent."""
-        waiting, meanings, self.shelf = other._waiting_state(False), other._model.meanings(), other.shelf
+        waiting, meanings, self.shelf = other.waiting_state(False), other.model.meanings(), other.shelf
         if len(self.classes) < 2:  # or all that is known of their delays would be lost
             self.classes += [each for each in other.classes if class_key(each) not in map(class_key, self.classes)]
-        moves = self._model.moves_from(meanings)
-        self._load_waiting(waiting, moves["classes"])
+        moves = self.model.moves_from(meanings)
+        self.load_waiting(waiting, moves["classes"])
         self._served.move(moves | {"more_events": self.counts["events"] - other.counts["events"]})
-        self._hindsight.leave_out_the_past()
+        self.hindsight.leave_out_the_past()
 
-    def _load_waiting(self, saved: SavedWaiting | None, saved_classes: Ints | None = None) -> None:
-        config, ensemble = self.config, self._model.ensemble
+    @property
+    def own_counts(self) -> dict[str, int]:
+        """Those of a model's shards add up to the model's."""
+        inherited = self.peers.inherited if self.peers else {}
+        return {name: count - inherited.get(name, 0) for name, count in self.counts.items()}
+
+    def learn_shared(self, shared: SharedLessons) -> list[dict[str, Any]]:
+        """Another shard's lessons. They may close a step."""
+        rows, labels, uses = lessons.brought_in(shared, self._served, self.model, self.join)
+        drift = []
+        for part in self.model.run(self._served, rows, labels, np.full(len(rows), self._clock.now), uses):
+            if isinstance(part, ClosedStep):
+                drift += self._close_step(part, self.counts["events"])
+        self._decisions.see_lessons(labels[uses & TEACH > 0])
+        return drift
+
+    def _published(self, drift: list[dict[str, Any]], events: int | None = None) -> list[dict[str, Any]]:
+        """Only the first shard publishes. `events` counts those that had been answered, where a batch is under way."""
+        if not (self.peers and drift):
+            return drift
+        if self.peers.spokesman:
+            events = (self.counts["events"] if events is None else events) - self.peers.inherited.get("events", 0)
+            return list(self.peers.spokesman.tell(0, drift, self.step, events))
+        if self.outbox:
+            self.outbox.drift += drift
+        return []
+
+    def load_waiting(self, saved: SavedWaiting | None, saved_classes: Ints | None = None) -> None:
+        config, ensemble = self.config, self.model.ensemble
         self.room = saved["room"] if saved else None
         tolerance = min(config.step_seconds or np.inf, config.wait_seconds / 10)
         self._clock = event_time.EventClock(tolerance, saved["clock"] if saved else None)
-        self._store = store.Store(
+        self.store = store.Store(
             self.shelf, outputs_for(ensemble.classes), ensemble.input_names, saved and saved["store"]
         )
-        self._served = self._store.served
-        self._join = join.Join(
-            config, self.classes, self.counts, self._store.ledger, saved and saved["join"], saved_classes
+        self._served = self.store.served
+        self.join = join.Join(
+            config, self.classes, self.counts, self.store.ledger, saved and saved["join"], saved_classes
         )
-        self._hindsight = hindsight.Hindsight(self._store, self._join, saved and saved["hindsight"])
+        self.hindsight = hindsight.Hindsight(self.store, self.join, saved and saved["hindsight"])
+        self.join.desk["waits_until"] = self.peers.waits_until if self.peers else np.inf
 
-    def _waiting_state(self, stands_alone: bool) -> SavedWaiting:
+    def waiting_state(self, stands_alone: bool) -> SavedWaiting:
         return {
-            "store": self._store.state(stands_alone),
+            "store": self.store.state(stands_alone),
             "clock": self._clock.state(),
-            "join": self._join.state(),
-            "hindsight": self._hindsight.state(),
+            "join": self.join.state(),
+            "hindsight": self.hindsight.state(),
             "room": self.room,
         }
 
@@ -264,9 +311,9 @@ class Engine:
         # 1. Put predictions and labels in order.
         batch, is_event = told.batch, told.kinds == EVENT
         event_positions = is_event.nonzero()[0]
-        encoded = self._model.take_cells(batch.cells[event_positions])
+        encoded = self.model.take_cells(batch.cells[event_positions])
         clocks = self._clock.advance(np.where(is_event, batch.times, np.nan))
-        agenda = self._join.run(told, contents_of(batch, event_positions, encoded.fingerprints), clocks)
+        agenda = self.join.run(told, contents_of(batch, event_positions, encoded.fingerprints), clocks)
         clocks = clocks[agenda.positions]
 
         # 2. Give each event its row, and bring back those of the older events that labels are for.
@@ -275,11 +322,11 @@ class Engine:
         if len(answered) < len(encoded.cells):
             encoded = encoded.only(event_positions.searchsorted(answered))
         cells = encoded.cells
-        streams = self._model.take_streams(batch.streams[answered])
+        streams = self.model.take_streams(batch.streams[answered])
         times = np.where(np.isnan(batch.times[answered]), clocks[predictions], batch.times[answered])
-        served.make_room(int(self._store.ledger.tally["rows"]), cells.shape[1], len(self.classes))
+        served.make_room(int(self.store.ledger.tally["rows"]), cells.shape[1], len(self.classes))
         served.store(rows, encoded, streams, times, agenda.is_repeat[answered])
-        self._store.bring_in(agenda.rows)
+        self.store.bring_in(agenda.rows)
         own = (agenda.labels == PREDICT) | (agenda.uses & TEACH > 0)
         items = agenda.rows[own]
         self._baselines.run(items, served.streams[items], agenda.labels[own], served.baselines, served.shares)
@@ -287,9 +334,11 @@ class Engine:
         # 3. Serve and learn, with the monitor looking on.
         first = self.counts["events"]
         served.serials[rows], served.answered_at[rows] = first + np.arange(len(rows)), clocks[predictions]
-        view = AsServed(agenda, first, cells, clocks, self._join.arrival, served, self._model, self._decisions)
+        view = AsServed(agenda, first, cells, clocks, self.join.arrival, served, self.model, self._decisions)
         seen, scored, drift, reasons = self._serve_and_learn(agenda, clocks, view)
 
+        if self.outbox:
+            self.outbox.see(told, agenda, served, self.model)
         self.counts["events"] += len(answered)
         self.counts["times_ignored"] = self._clock.ignored
         probabilities = served.probabilities.take(rows, 0)[:, : len(self.classes)]
@@ -300,10 +349,10 @@ class Engine:
     def _serve_and_learn(
         self, agenda: Agenda, clocks: Floats, view: AsServed
     ) -> tuple[list[Answered], list[Scored], list[dict[str, Any]], list[list[Reason]]]:
-        served, monitor, mix, items = self._served, self.monitor, self._join.pacing.mix, slice(0, 0)
+        served, monitor, mix, items = self._served, self.monitor, self.join.pacing.mix, slice(0, 0)
         answered, scored, drift, reasons = [], [], [], list[list[Reason]]()
         self._stale.hide(served, agenda.rows)
-        for part in self._model.run(served, agenda.rows, agenda.labels, clocks, agenda.uses):
+        for part in self.model.run(served, agenda.rows, agenda.labels, clocks, agenda.uses):
             if isinstance(part, ClosedStep):
                 drift += self._close_step(part, view.events_before(items.stop))
                 self._stale.hide(served, agenda.rows)
@@ -329,49 +378,49 @@ class Engine:
                     monitor.see_lessons(taught)
                 self._decisions.see_lessons(agenda.labels[own])
                 # The first class to come may be the rare one, and a step can be too long to wait for that to show.
-                if self._model.ensemble.labels in EARLY_CUTS:
+                if self.model.ensemble.labels in EARLY_CUTS:
                     self._decisions.review()
-            drift += monitor.take_alarms()
+            drift += self._published(monitor.take_alarms(), view.events_before(items.stop))
         return answered, scored, drift, reasons
 
     def _decide(
         self, probabilities: Floats, effects: Effects | None, clocks: Floats, is_new: Mask
     ) -> decisions.Decided:
-        causes = self._model.explainer.causes.names
-        return self._decisions.decide(probabilities, self._model.modelled, effects, causes, clocks, is_new)
+        causes = self.model.explainer.causes.names
+        return self._decisions.decide(probabilities, self.model.modelled, effects, causes, clocks, is_new)
 
     def _close_step(self, step: ClosedStep, events: int) -> list[dict[str, Any]]:
         messages = self.monitor.close_step(step, events, self.label_delays)
-        self._stale.close_step(self.monitor.surprise, self._model.ensemble)
+        self._stale.close_step(self.monitor.surprise, self.model.ensemble)
         self._decisions.review()
-        return messages
+        return self._published(messages, events)
 
     def _review(self, is_needed: bool) -> None:
         """`is_needed` if an event is about to be answered."""
-        has_new_plan, is_flood = self._join.review(is_needed)
+        has_new_plan, is_flood = self.join.review(is_needed)
         if not (has_new_plan or is_flood):
             return
-        if (lessons := self._hindsight.relearn(self._model, self.counts["events"], is_flood)) is not None:
+        if (lessons := self.hindsight.relearn(self.model, self.counts["events"], is_flood)) is not None:
             self.counts["relearnings"] += 1
             self._baselines.start_over(lessons)
             self._decisions.start_over(lessons)
 
     def _upkeep(self) -> None:
-        widths = len(self.names.columns), len(self._model.memory.subjects), len(self.classes)
-        self._join.tidy(None if self.room is None else self._store.events_in(self.room, *widths))
-        kept_classes, streams, columns = self._model.upkeep(self._served, self._join.held_classes)
+        widths = len(self.names.columns), len(self.model.memory.subjects), len(self.classes)
+        self.join.tidy(None if self.room is None else self.store.events_in(self.room, *widths))
+        kept_classes, streams, columns = self.model.upkeep(self._served, self.join.held_classes)
         if kept_classes is not None:
-            for part in self._join, self._served, self._baselines, self._decisions, self.monitor:
+            for part in self.join, self._served, self._baselines, self._decisions, self.monitor:
                 part.keep_classes(kept_classes)
         if len(streams):
             self._baselines.retire_streams(streams)
             self.monitor.retire_streams(streams, self.now)
         if len(columns):
             self.monitor.retire_columns(columns, self.now)
-        self._store.tidy()
+        self.store.tidy()
 
     def _with_faults(self, output: Output) -> Output:
-        ensemble = self._model.ensemble
+        ensemble = self.model.ensemble
         output.faults.extend(ensemble.faults)
         self.counts["learner_faults"] += len(ensemble.faults)
         self.counts["solves_unconverged"] += ensemble.take_unconverged()

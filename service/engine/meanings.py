@@ -16,7 +16,7 @@ class Meanings(NamedTuple):
 
     streams: list[str | None]
     columns: list[tuple[str, bool] | None]  # a name, and whether it holds text
-    traits: list[Hashable]
+    traits: list[str | None]
     classes: list[str]
 
 
@@ -25,7 +25,7 @@ def meanings_of(names: Names, traits: list[tuple[int, int, int] | None]) -> Mean
     columns = [
         None if name is None else (name, is_text) for name, is_text in zip(names.columns, names.is_text, strict=True)
     ]
-    named: list[Hashable] = [key and (*(columns[at] if at >= 0 else at for at in key[:2]), key[2]) for key in traits]
+    named = [key and repr((*(columns[at] if at >= 0 else at for at in key[:2]), key[2])) for key in traits]
     return Meanings(list(names.streams), columns, named, list(map(class_key, names.classes)))
 
 

@@ -123,6 +123,7 @@ def _from_1(state: State, config: EngineConfig) -> State:
         },
         "decisions": None,
         "stale_before": 0,
+        "peers": None,
         "baselines": state["baselines"],
         "monitor": monitor_from_1(state["monitor"], state["counts"]["events"]),
     }

@@ -57,14 +57,14 @@ class Saved(TypedDict):
 class Alarms:
     def __init__(self, saved: Saved | None = None) -> None:
         self._open = {(each["subject"], each["alarm"]["stream"]): each for each in (saved["open"] if saved else [])}
-        self._count, self._told_until = (saved["count"], saved["told_until"]) if saved else (0, 0)
+        self.count, self._told_until = (saved["count"], saved["told_until"]) if saved else (0, 0)
         self.surprise = saved["surprise"] if saved else [0, 0]
         self._unsent = list(saved["unsent"]) if saved else []
 
     def state(self) -> Saved:
         return {
             "open": list(self._open.values()),
-            "count": self._count,
+            "count": self.count,
             "told_until": self._told_until,
             "unsent": self._unsent,
             "surprise": self.surprise,
@@ -91,10 +91,10 @@ class Alarms:
         # One test may get its labels weeks after another.
         if key == (ANSWERS, None) and finding.newest < self._told_until:
             return None
-        self._count += 1
+        self.count += 1
         if key == (ANSWERS, None) and finding.evidence["test"] in _SUDDEN:
             self.surprise = [finding.now.serial, finding.newest]
-        alarm = _message("alarm", finding, self._count, step, "since")
+        alarm = _message("alarm", finding, self.count, step, "since")
         self._open[key] = {"subject": finding.subject, "alarm": alarm, "witnesses": [finding.witness]}
         return alarm
 

@@ -85,6 +85,10 @@ class Monitor:
         return self._alarms.open
 
     @property
+    def episodes(self) -> int:
+        return self._alarms.count
+
+    @property
     def outlook(self) -> Outlook:
         faults = [(each["test"], each["stream"], each["field"]) for each in self.inputs.faults.open]
         return Outlook(self.latest_step, self.open_alarms, faults, self.expected, self.feature_shift)

@@ -13,7 +13,7 @@ from driftchain.service.engine.engine import Engine
 from driftchain.service.notebook.answers import Answers
 from driftchain.service.notebook.arguments import is_path, settings_of, source_of, value_errors
 from driftchain.service.replay.saved_models import read_state, started_from
-from driftchain.service.runtime.recovery import save_to_stand_alone
+from driftchain.service.runtime.saving import save_to_stand_alone
 from driftchain.streams.batch import Ints
 from driftchain.streams.decode.field_map import FieldMap
 from driftchain.streams.decode.refusals import excerpt

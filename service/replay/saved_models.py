@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from driftchain.service.config import ModelConfig, describe
 from driftchain.service.engine.engine import Engine
-from driftchain.service.runtime.recovery import stored_config
+from driftchain.service.runtime.saving import stored_config
 from driftchain.streams.errors import UserError
 from driftchain.streams.state.shelf import Shelf
 from driftchain.streams.state.snapshots import Damaged, Snapshot, unseal

@@ -20,7 +20,7 @@ _LEARNING_EVENTS = 2000
 class Saved(TypedDict):
     periods: periods.Saved
     messages: list[Message]  # alarms and recoveries
-    open_alarms: list[Message]
+    open_alarms: list[Message] | None  # None from a shard that does not speak for its model
     importance: list[Message]
 
 
@@ -54,12 +54,11 @@ class Tally:
             else:
                 self.messages.append(message)
 
-    def take(self) -> bytes:
+    def take(self, speaks: bool = True) -> bytes:
         """All that was seen since the last call."""
         saved = self.periods.state(STREAMS_SENT)
-        sealed = seal(
-            Saved(periods=saved, messages=self.messages, open_alarms=self.open_alarms, importance=self.importance)
-        )
+        alarms = self.open_alarms if speaks else None
+        sealed = seal(Saved(periods=saved, messages=self.messages, open_alarms=alarms, importance=self.importance))
         self.periods, self.messages, self.size = periods.Periods(), [], 0
         return sealed
 
@@ -67,6 +66,8 @@ class Tally:
         """The next that `take` gave, from this event time on. Raises Damaged."""
         saved = unseal(sealed, Saved)
         self.periods.add(saved["periods"], since)
+        if saved["open_alarms"] is None:
+            return
         # One may have been raised before the first tally that is read, or have come back with a rollback.
         raised = [*self.open_alarms, *saved["messages"]]
         self.messages += [*saved["messages"], *(each for each in saved["open_alarms"] if each not in raised)]

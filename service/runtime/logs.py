@@ -49,6 +49,13 @@ class Complaints:
         self._about: str | None = None
         self._said_at = 0.0
 
+    def inform(self, message: str) -> None:
+        """Of a wait that is in order at first."""
+        if message != self._about:
+            self._log.info("%s", message, extra=self._fields)
+            self._about, self._said_at = message, time.monotonic()
+        self.warn(message)
+
     def warn(self, message: str, about: str | None = None, traceback: bool = False) -> None:
         """`about` tells one trouble from another, where their messages would not."""
         if (about or message) != self._about or time.monotonic() - self._said_at > REMINDER_SECONDS:

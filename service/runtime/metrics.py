@@ -1,6 +1,6 @@
 """Prometheus metrics. Each scrape reads the models' status afresh, so retired streams and lost models vanish."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate, islice
 from typing import Any, get_args
 
@@ -16,7 +16,7 @@ from driftchain.streams.decode.refusals import Code, Skip
 MAX_CLASSES = 20
 _SCOPES = ("model", "stream")
 _REJECT_CODES = (*get_args(Code), "ambiguous_label", "ambiguous_record", "too_many_classes", "internal_error", "gap")
-_ERROR_KINDS = ("transaction", "restore", "gap", "snapshot", "trim", "internal")
+_ERROR_KINDS = ("transaction", "restore", "gap", "snapshot", "trim", "follow", "internal")
 
 _COUNTERS = {
     "events": "Events answered.",
@@ -51,6 +51,7 @@ _COUNTERS = {
 }
 _GAUGES = {
     "model_phase": "1 for the phase that the model is in on this replica.",
+    "shards": "The model's shards: all, those that run on this replica, and those whose follower here has caught up.",
     "lag_records": "Input records not yet processed.",
     "last_commit_timestamp_seconds": "When the last transaction was committed.",
     "snapshot_bytes": "Size of the last snapshot.",
@@ -117,6 +118,7 @@ _LABELS = {
     "skipped": "kind",
     "positive_rate": "kind",
     "model_phase": "phase",
+    "shards": "state",
     "lag_records": "topic",
     **dict.fromkeys(("class_share", "label_delay_median_seconds", "label_delay_p99_seconds"), "class"),
 }
@@ -127,8 +129,8 @@ Reading = float | Mapping[Any, float] | None
 
 
 class StatusCollector(Collector):
-    def __init__(self, models: Iterable[ModelStatus]) -> None:
-        self._models = list(models)
+    def __init__(self, models: Callable[[], Iterable[ModelStatus]]) -> None:
+        self._models = models
 
     def collect(self) -> Iterator[Metric]:
         families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {
@@ -139,7 +141,7 @@ class StatusCollector(Collector):
         histograms = [
             HistogramMetricFamily(f"driftchain_{name}", text, labels=["model"]) for name, text in _HISTOGRAMS.items()
         ]
-        for model in self._models:
+        for model in self._models():
             with model.lock:
                 readings = _service_readings(model) | (_expected_readings(model.expected) if model.expected else {})
                 readings |= _step_readings(model.latest_step, model.event_time) if model.latest_step else {}
@@ -170,6 +172,7 @@ def _service_readings(model: ModelStatus) -> dict[str, Reading]:
         "errors": dict.fromkeys(_ERROR_KINDS, 0) | model.errors,
         "alarms": {scope: model.alarms[scope] for scope in _SCOPES},
         "model_phase": {phase: float(phase == model.phase) for phase in PHASES},
+        "shards": model.shards,
         "lag_records": model.lag,
         "last_commit_timestamp_seconds": model.last_commit_time,
         "snapshot_bytes": model.snapshot_bytes,

@@ -7,9 +7,10 @@ from http.server import ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
+from prometheus_client import CollectorRegistry, MetricsHandler
 
 from driftchain.service.runtime.metrics import StatusCollector
+from driftchain.service.runtime.process_metrics import ProcessesCollector
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.errors import UserError
 
@@ -22,16 +23,16 @@ class MetricsServer:
 
     def __init__(
         self,
-        models: Iterable[ModelStatus],
+        models: Callable[[], Iterable[ModelStatus]],
         host: str,
         port: int,
         *,
         healthy: Probe = lambda: None,
         ready: Probe = lambda: None,
     ) -> None:
-        metrics = CollectorRegistry()
+        self.registry = metrics = CollectorRegistry()
         metrics.register(StatusCollector(models))
-        ProcessCollector(registry=metrics)
+        metrics.register(ProcessesCollector())
         probes = {"/healthz": healthy, "/readyz": ready}
 
         class Handler(MetricsHandler):

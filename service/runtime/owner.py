@@ -1,136 +1,149 @@
-"""Runs one model, on a thread of its own, for as long as the group gives it to this replica."""
+"""Runs one shard for as long as the group gives it to this replica."""
 
 import logging
-import threading
 import time
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from driftchain.service.config import ModelConfig
+from driftchain.service.engine.engine import Engine
 from driftchain.service.runtime.backfill import LabelsFirst
 from driftchain.service.runtime.checkpoints import Checkpoints
+from driftchain.service.runtime.commands import Present, carry_out, carry_out_stopped
+from driftchain.service.runtime.correspondent import Correspondent
+from driftchain.service.runtime.division import divide
+from driftchain.service.runtime.follower import Follower
 from driftchain.service.runtime.formats import Formats
-from driftchain.service.runtime.logs import Complaints
+from driftchain.service.runtime.recovery import WAYS_OUT
+from driftchain.service.runtime.replay import Replay
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.service.runtime.worker import Worker
-from driftchain.streams.errors import UserError
+from driftchain.streams.errors import Unavailable
 from driftchain.streams.kafka.cluster import Cluster
-from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.consumer import Consumer
-from driftchain.streams.kafka.settings import KafkaSettings
-from driftchain.streams.state.scratch import own_folder
+from driftchain.streams.kafka.control import Control, Layout
+from driftchain.streams.records import Answers
+from driftchain.streams.state.snapshots import Damaged, Mark
 
 log = logging.getLogger(__name__)
 
 READ_WAIT_SECONDS = 0.25
-BROKER_RETRY_SECONDS = 0.5
-FAULT_RETRY_SECONDS = 15.0
-# Every handover has a moment in which the group names no owner.
-CONFIRMATION_SECONDS = 10.0
+CONTROL_SECONDS = 1.0  # between two looks for a command
 
 
-class Owner:
+class NotYet(Exception):
+    """The shard cannot be served until the first one's owner has changed the layout."""
+
+
+class Owner(ExitStack):
+    """Entering it fences the previous owner. After any failure it must be left, and its engine dropped."""
+
     def __init__(
-        self, settings: KafkaSettings, replica: str, name: str, config: ModelConfig, scratch: Path | None = None
+        self, cluster: Cluster, config: ModelConfig, status: ModelStatus, scratch: Path | None, folder: Path | None
     ) -> None:
-        self._settings, self._replica, self._name, self._config = settings, replica, name, config
-        self._scratch = scratch
-        self.status = ModelStatus(name)
-        self.fault: str | None = None  # what the operator must mend
-        self.active_at = time.monotonic()
-        self._change = threading.Condition()
-        self._assigned = self._working = False
-        self._complaints = Complaints(log, model=name)
-        threading.Thread(target=self._run, name=f"model {name}", daemon=True).start()
+        super().__init__()
+        self._cluster, self._config, self._status, self._shard = cluster, config, status, status.shard
+        self._scratch, self._folder = scratch, folder
+        self._control = Control(cluster, self._shard.model)
+        self.checkpoints: Checkpoints
+        self.engine: Engine
 
-    def take(self) -> None:
-        with self._change:
-            if not self._working:
-                self.status.enter("restoring")
-            self._assigned = self._working = True
-            self.active_at = time.monotonic()
-            self._change.notify_all()
+    def check_layout(self) -> Layout:
+        layout = self._control.layout()
+        if self._shard.number and (layout.target or self._shard.number >= layout.shards):
+            raise NotYet(f"waiting for the owner of shard 0 to divide the model into {self._config.shards} shards")
+        return layout
 
-    def give_up(self) -> None:
-        with self._change:
-            self._assigned = False
-            self._change.notify_all()
-
-    def wait_until_stopped(self, seconds: float) -> None:
-        with self._change:
-            self._change.wait_for(lambda: not self._working, seconds)
-
-    def _run(self) -> None:
-        while True:
-            with self._change:
-                while not self._assigned:
-                    self._working, self.fault = False, None
-                    self.status.enter("standby")
-                    self._change.notify_all()
-                    self._change.wait()
-            self.active_at = time.monotonic()
-            pause = self._attempt()
-            with self._change:
-                self._change.wait_for(lambda: not self._assigned, pause)
-
-    def _attempt(self) -> float:
-        """Serve until the model is taken away or something fails. Returns how long to pause."""
+    def open(self, follower: Follower | None) -> bool:
+        """Returns whether it has an engine to serve with. If not, the state has just changed: try again."""
+        if self._shard.number:  # or it would fence the first one's owner, which writes its state
+            self.check_layout()
+        self.checkpoints = self.enter_context(closing(Checkpoints(self._cluster, self._status, self._folder)))
+        layout = self.check_layout()
         try:
-            with closing(Cluster(self._settings)) as cluster:
-                if self._await_confirmation(cluster):
-                    self._serve(cluster)
-            return 0
-        except BrokerError as error:
-            self._note_failure("transaction")
-            self._complaints.warn(f"starting over from the last commit: {error}")
-            return BROKER_RETRY_SECONDS
-        except UserError as error:
-            self._note_failure("restore")
-            log.error("%s", error, extra={"model": self._name})
-            self.fault = str(error)
-        except Exception:  # a fault in one model must not stop the others
-            self._note_failure("internal")
-            log.exception("the worker failed and will start over", extra={"model": self._name})
-        return FAULT_RETRY_SECONDS
+            self.engine = self._engine_from(follower)
+            place = self.checkpoints.mark.place
+            if place.generation < layout.generation:
+                raise Damaged(f"the shard's state is from before the model was last divided; {WAYS_OUT}")
+        except Unavailable:
+            raise
+        except Exception:
+            if not (command := self._control.pending(self._shard.number, layout.generation)):
+                raise
+            carry_out_stopped(self._cluster, self._control, command, self.checkpoints, self._config, self._warn)
+            return False
 
-    def _await_confirmation(self, cluster: Cluster) -> bool:
-        """Ask the group afresh before fencing. A replica that was frozen may still believe that it is the owner."""
-        topic, deadline = self._settings.topic(self._name, "state"), time.monotonic() + CONFIRMATION_SECONDS
-        while self._assigned:
-            members = cluster.members(self._settings.replica_group) or []
-            if any(member.client_id == self._replica and topic in member.assigned for member in members):
-                return True
-            if time.monotonic() > deadline:
-                self._complaints.warn("waiting for the group to confirm that this replica owns the model")
-                break
-            time.sleep(0.1)
+        if self._shard.number:
+            return True
+        if not layout.target and place.generation > layout.generation:  # the control topic was deleted
+            records = self._control.layout_records(Layout(place.shards, place.generation))
+            self.checkpoints.commit(Answers(others=records), None)
+            return False
+        if layout.target or layout.shards != self._config.shards:
+            self._obey()
+            divide(self._cluster, self._control, self.checkpoints, self.engine, self._config, self._scratch)
+            return False
+        return True
+
+    def serve(self, goes_on: Callable[[Engine, Mark, bool], bool], started: float) -> None:
+        """`goes_on` is asked between transactions, and told whether Kafka can be reached."""
+        self._obey()
+        while self._work(goes_on, started):
+            started = time.perf_counter()
+
+    def _engine_from(self, follower: Follower | None) -> Engine:
+        if follower:
+            try:
+                return self.checkpoints.take_over(follower, self._config.engine)
+            except Damaged as error:
+                log.info("cannot go on from the follower's state: %s", error, extra=self._shard.about)
+        log.info("restoring", extra=self._shard.about)
+        return self.checkpoints.restore(self._config.engine)
+
+    def _work(self, goes_on: Callable[[Engine, Mark, bool], bool], started: float) -> bool:
+        """Returns True when a command has replaced the engine."""
+        config, engine, checkpoints, model = self._config, self.engine, self.checkpoints, self._shard.model
+        formats, mark = Formats(model, config, self._cluster.settings), checkpoints.mark
+        with ExitStack() as stack:
+            precedence, correspondent = LabelsFirst(config, engine, formats.registry), None
+            consumer = stack.enter_context(
+                closing(Consumer(self._cluster, config.topics, mark, config.start, precedence))
+            )
+            if mark.place.shards > 1:
+                correspondent = stack.enter_context(closing(Correspondent(self._cluster, model, mark, engine)))
+            seconds = round(time.perf_counter() - started, 3)
+            self._status.restored(engine, seconds)
+            log.info("serving", extra=self._shard.about | {"events": mark.events, "restore_seconds": seconds})
+            worker = Worker(model, config, engine, self._status, consumer, checkpoints, formats, correspondent)
+            checkpoints.meanwhile, look_at = worker.read_ahead, time.monotonic() + CONTROL_SECONDS
+            stack.callback(setattr, checkpoints, "meanwhile", lambda: None)
+            while goes_on(engine, checkpoints.mark, consumer.is_connected):
+                worker.cycle(READ_WAIT_SECONDS)
+                if time.monotonic() > look_at and consumer.is_connected:
+                    look_at = time.monotonic() + CONTROL_SECONDS
+                    if self._has_news() and self._obey():
+                        return True
         return False
 
-    def _serve(self, cluster: Cluster) -> None:
-        config, status, about = self._config, self.status, {"model": self._name}
-        status.enter("restoring")
-        log.info("restoring", extra=about)
-        started = time.perf_counter()
-        with (
-            own_folder(self._scratch, self._settings.model_id(self._name)) as folder,
-            closing(Checkpoints(cluster, status, folder)) as checkpoints,
-        ):
-            engine = checkpoints.restore(config.engine)
-            formats = Formats(self._name, config, self._settings)
-            positions, precedence = checkpoints.mark.positions, LabelsFirst(config, engine, formats.registry)
-            with closing(Consumer(cluster, config.topics, positions, config.start, precedence)) as consumer:
-                seconds = round(time.perf_counter() - started, 3)
-                status.restored(engine, seconds)
-                log.info("serving", extra=about | {"events": engine.counts["events"], "restore_seconds": seconds})
-                worker = Worker(self._name, config, engine, status, consumer, checkpoints, formats)
-                checkpoints.meanwhile = worker.read_ahead
-                while self._assigned:
-                    worker.cycle(READ_WAIT_SECONDS)
-                    self.active_at, self.fault = time.monotonic(), None
-                    self._complaints.end()
-            checkpoints.hand_over(engine)
-        log.info("handed over", extra=about)
+    def _has_news(self) -> bool:
+        try:
+            has_news = self._control.has_news
+        except Unavailable:  # the worker will find that out too, and a broker that comes back should find it ready
+            return False
+        if has_news and self.check_layout().generation != self.checkpoints.mark.place.generation:
+            raise NotYet("the model's shards have changed")
+        return has_news
 
-    def _note_failure(self, kind: str) -> None:
-        self.status.enter("waiting")
-        self.status.failed(kind)
+    def _obey(self) -> bool:
+        """Carry out the commands that stand. Returns whether the engine is another."""
+        checkpoints, before = self.checkpoints, self.engine
+        while command := self._control.pending(self._shard.number, checkpoints.mark.place.generation):
+            log.info("carrying out a %s", command.action, extra=self._shard.about)
+            present = Present(Replay(self.engine, checkpoints.mark), checkpoints.mark, checkpoints.mark.sequence, False)
+            if engine := carry_out(self._cluster, self._control, command, checkpoints, self._config, present):
+                self.engine = checkpoints.configured(engine, self._config.engine)
+        return self.engine is not before
+
+    def _warn(self, fault: str) -> None:
+        log.warning("%s", fault, extra=self._shard.about)

@@ -1,4 +1,4 @@
-"""One process of the service: a member of the replicas' group, with an owner standing by for every model."""
+"""The main process of `serve`: a member of the replicas' group, with a process standing by for every shard."""
 
 import logging
 import math
@@ -7,19 +7,20 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import closing
-from pathlib import Path
 
-from driftchain.service.config import ModelConfig
+from driftchain.service.config import Settings
+from driftchain.service.runtime.host import BROKER_RETRY_SECONDS, Role
 from driftchain.service.runtime.logs import Complaints
-from driftchain.service.runtime.owner import BROKER_RETRY_SECONDS, Owner
+from driftchain.service.runtime.shard_process import ShardProcess
+from driftchain.service.runtime.status import ModelStatus, combined
 from driftchain.streams.errors import UserError
+from driftchain.streams.kafka.assignment import Duties, Offer
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.connection import BrokerError, overdue_task
 from driftchain.streams.kafka.own_topics import create_own_topics
 from driftchain.streams.kafka.ownership import Ownership
-from driftchain.streams.kafka.settings import KafkaSettings
 from driftchain.streams.spans import parse_duration
 
 log = logging.getLogger(__name__)
@@ -31,10 +32,17 @@ STANDBY_NOTICE_SECONDS = 5.0
 
 
 class Replica:
-    def __init__(self, settings: KafkaSettings, models: Mapping[str, ModelConfig], scratch: Path | None = None) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
-        self.owners = {name: Owner(settings, self._name, name, config, scratch) for name, config in models.items()}
+        # By their state topics, as the group knows them.
+        self.shards = {
+            settings.kafka.topic(shard, "state"): ShardProcess(settings, self._name, shard)
+            for model in settings.models
+            for shard in settings.shards_of(model)
+        }
+        # No heartbeats go out while a shard is being handed over.
+        self._patience = min(HANDOVER_SECONDS, parse_duration(settings.kafka.session_timeout) / 3)
         self._stopping = threading.Event()
         self._joined = self._ever_joined = False
         self._refusal: str | None = None
@@ -42,38 +50,59 @@ class Replica:
         self._thread = threading.Thread(target=self._stay_in_group, name="group", daemon=True)
 
     def start(self) -> None:
+        for process in self.shards.values():
+            process.start()
+        for process in self.shards.values():
+            process.listen()
         self._thread.start()
 
     def stop(self) -> None:
-        """Let each owner commit and leave a snapshot, then leave the group. Cutting either short loses nothing."""
+        """Let each owner commit and hand over, then leave the group. Cutting either short loses nothing."""
         patience = 3 if self._joined else 1
         self._stopping.set()
-        self._give_up(self.owners, HANDOVER_SECONDS)
+        self._give_up(HANDOVER_SECONDS)
         self._thread.join(patience)
 
-    def fault(self) -> str | None:
-        """Why going on is pointless: Kafka refuses this replica, or every model needs an operator."""
-        faults = {name: owner.fault for name, owner in self.owners.items()}
+    def end_processes(self) -> None:
+        for process in self.shards.values():
+            process.end()
+
+    def statuses(self) -> list[ModelStatus]:
+        """One for each model."""
+        return [combined([each.status for each in self._of(model)]) for model in self._settings.models]
+
+    def fault(self) -> Exception | None:
+        """Why going on is pointless: Kafka refuses this replica, every model needs an operator, or a process died."""
+        for process in self.shards.values():
+            if process.ending:
+                return ChildProcessError(f"the process of the model {process.shard} {process.ending}; is memory short?")
+        faults = {process.shard: process.status.fault for process in self.shards.values()}
         if all(faults.values()):
-            return "; ".join(f"model {name}: {fault}" for name, fault in faults.items())
-        return self._refusal
+            return UserError("; ".join(f"model {shard}: {fault}" for shard, fault in faults.items()))
+        return UserError(self._refusal) if self._refusal else None
 
     def unhealthy(self) -> str | None:
         """What only a restart would mend. Kafka's absence is not that: every try already has new clients."""
-        if task := overdue_task():
+        if task := overdue_task() or next(filter(None, (each.status.overdue for each in self.shards.values())), None):
             return f"the Kafka client is stuck trying to {task}"
         if self._thread.ident and not self._thread.is_alive() and not self._stopping.is_set():
             return "this replica has stopped taking part in its group"
-        for name, owner in self.owners.items():
-            if owner.status.phase != "standby" and time.monotonic() - owner.active_at > STUCK_SECONDS:
-                return f"the worker of the model {name} is stuck"
+        for process in self.shards.values():
+            if (
+                process.order.role != "rest"
+                and time.monotonic() - max(process.status.active_at, process.told_at) > STUCK_SECONDS
+            ):
+                return f"the worker of the model {process.shard} is stuck"
         return None
 
     def unready(self) -> str | None:
         if not self._joined or self._stopping.is_set():
             return "not a member of the replicas' group"
-        phases = {name: owner.status.phase for name, owner in self.owners.items()}
-        return ", ".join(f"{name} is {at}" for name, at in phases.items() if at in ("waiting", "restoring")) or None
+        states = {process.shard: process.unready for process in self.shards.values()}
+        return ", ".join(f"{shard} is {state}" for shard, state in states.items() if state) or None
+
+    def _of(self, model: str) -> Iterable[ShardProcess]:
+        return (process for process in self.shards.values() if process.shard.model == model)
 
     def _stay_in_group(self) -> None:
         while not self._stopping.is_set():
@@ -88,13 +117,11 @@ class Replica:
                 self._stopping.wait(BROKER_RETRY_SECONDS)
 
     def _be_a_member(self) -> None:
-        with closing(Cluster(self._settings)) as cluster:
-            for name in self.owners:
-                create_own_topics(cluster, name)
-        # No heartbeats go out while a model is being handed over.
-        patience = min(HANDOVER_SECONDS, parse_duration(self._settings.session_timeout) / 3)
+        with closing(Cluster(self._settings.kafka)) as cluster:
+            for process in self.shards.values():
+                create_own_topics(cluster, process.shard)
         ownership = Ownership(
-            self._settings, self._name, self.owners, self._take, lambda names: self._give_up(names, patience)
+            self._settings.kafka, self._name, self._offer, self._settle, lambda: self._give_up(self._patience)
         )
         busy_at = time.monotonic()
         try:
@@ -104,24 +131,43 @@ class Replica:
                     self._joined = self._ever_joined = True
                     self._complaints.end()
                     log.info("joined the group", extra={"replica": self._name})
-                if not ownership.joined or any(owner.status.phase != "standby" for owner in self.owners.values()):
+                if not ownership.joined or any(process.order.role == "own" for process in self.shards.values()):
                     busy_at = time.monotonic()
                 elif time.monotonic() - busy_at > STANDBY_NOTICE_SECONDS:
                     log.info("standing by: another replica owns each model; use --model or --prefix for a separate one")
                     busy_at = math.inf
         finally:
             self._joined = False
-            self._give_up(self.owners, HANDOVER_SECONDS if self._stopping.is_set() else patience)
+            self._give_up(HANDOVER_SECONDS if self._stopping.is_set() else self._patience)
             ownership.close()
 
-    def _take(self, names: Iterable[str]) -> None:
-        for name in names:
-            if not self._stopping.is_set():
-                self.owners[name].take()
+    def _offer(self) -> Offer:
+        wanted = {topic: self._settings.models[each.shard.model].standbys for topic, each in self.shards.items()}
+        follows = [topic for topic, process in self.shards.items() if process.order.role == "follow"]
+        return Offer(
+            {topic: 1 if standbys is None else standbys for topic, standbys in wanted.items()},
+            needs=[
+                topic for topic, standbys in wanted.items() if standbys is None and self._settings.api_port is not None
+            ],
+            follows=follows,
+            has_caught_up=[topic for topic in follows if self.shards[topic].status.has_caught_up],
+        )
 
-    def _give_up(self, names: Iterable[str], patience: float) -> None:
-        owners, deadline = [self.owners[name] for name in names], time.monotonic() + patience
-        for owner in owners:
-            owner.give_up()
-        for owner in owners:
-            owner.wait_until_stopped(deadline - time.monotonic())
+    def _settle(self, duties: Duties) -> None:
+        if not self._stopping.is_set():
+            for topic, process in self.shards.items():
+                role: Role = "own" if topic in duties.owns else "follow" if topic in duties.follows else "rest"
+                process.tell(role, topic in duties.followed)
+            self._await_handovers(self._patience)
+
+    def _give_up(self, patience: float) -> None:
+        """Owners go on as followers, so that their copies still score while Kafka is away."""
+        for process in self.shards.values():
+            if process.order.role == "own":
+                process.tell("follow")
+        self._await_handovers(patience)
+
+    def _await_handovers(self, patience: float) -> None:
+        deadline = time.monotonic() + patience
+        for process in self.shards.values():
+            process.wait_until_given_up(deadline)

@@ -1,10 +1,10 @@
-"""One model's work, a transaction at a time: read, decode, predict and learn, commit."""
+"""One shard's work, a transaction at a time: read, decode, predict and learn, commit."""
 
 import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from driftchain.models.arrays import State
 from driftchain.service.config import ModelConfig
@@ -21,6 +21,9 @@ from driftchain.streams.messages import drift_message
 from driftchain.streams.records import Answers, Progress, Record
 from driftchain.streams.state.journal import Entry
 from driftchain.streams.state.snapshots import Mark
+
+if TYPE_CHECKING:
+    from driftchain.service.runtime.correspondent import Correspondent
 
 log = logging.getLogger(__name__)
 
@@ -73,13 +76,14 @@ class Worker:
         source: Source,
         sink: Sink,
         formats: Formats | None = None,
+        correspondent: "Correspondent | None" = None,
     ) -> None:
         self._name, self._config, self._engine, self._status = name, config, engine, status
-        self._source, self._sink = source, sink
+        self._source, self._sink, self._correspondent, self._about = source, sink, correspondent, status.shard.about
         self._safeguard = Safeguard(engine, sink.committed_state)
         self._formats = formats or Formats(name, config)
         self._last_input = time.monotonic()
-        self._waiting = Complaints(log, model=name)
+        self._waiting = Complaints(log, **self._about)
         self._watch = WaitingWatch(name, engine)
         self._input_watch = InputWatch(name, config, engine, self._formats.decoders)
         self._may_read_ahead = False
@@ -87,7 +91,7 @@ class Worker:
 
     def cycle(self, wait: float) -> None:
         """If this raises, the engine may be ahead of what was committed, and must be dropped."""
-        engine, sink = self._engine, self._sink
+        engine, sink, post = self._engine, self._sink, self._correspondent
 
         # 1. Read and decode as much as one transaction should hold.
         (intake, progress), self._ahead = self._ahead or self._read(0 if sink.busy else wait), None
@@ -95,7 +99,8 @@ class Worker:
             self._last_input = time.monotonic()
         # A tick takes the place of a batch, so it may come only where there is none.
         ticks = not intake.records and self._tick_is_due()
-        if not (intake.records or ticks or progress.moved):
+        letters = post.take(intake, self._source.caught_up) if post else []
+        if not (intake.records or ticks or progress.moved or letters or (post and post.must_write)):
             if sink.wants_commit:
                 sink.commit(Answers(), None)
             self._input_watch.look()
@@ -106,20 +111,27 @@ class Worker:
         sink.prepare(engine)
         room = engine.room = self._watch.room()
         output, taken, renewal = (engine.tick(), None, None) if ticks else self._safeguard.process(intake.batch)
-
-        # 3. Commit the answers, with the journal entry that repeats step 2 and the positions after step 1.
         codes, rejected = intake.rejects(output.refusals, progress.gaps, self._config.reject_bytes)
         rejects = dict(Counter(code for code in codes if code != "gap"))
         if taken is not None:
             output.drift.extend(engine.note_rejects(len(taken), rejects))
         sink.tally.see(output, engine.outlook)
+        if post and letters:
+            letters, learned = post.read(letters)
+            sink.tally.see(learned, engine.outlook)
+            output.drift.extend(learned.drift)
+            output.faults.extend(learned.faults)
+
+        # 3. Commit the answers, with the journal entry that repeats step 2 and the positions after step 1.
         predictions = intake.answers(output.predictions, self._config.answer_key == "input", self._formats.written)
         answers = Answers(predictions, list(map(drift_message, output.drift)), rejected)
-        mark = Mark(sink.mark.sequence + 1, time.time(), engine.step, engine.counts["events"], progress.positions)
+        stands_at = time.time(), engine.step, engine.own_counts["events"], progress.positions
+        mark = Mark(sink.mark.sequence + 1, *stands_at, sink.mark.place)
+        if post:
+            answers.others, mark.letters_read = post.write(mark.sequence), post.read_to
+        entry = Entry("tick" if ticks else "process", mark, taken, {}, renewal, room, rejects, letters=letters)
         started, self._may_read_ahead = time.perf_counter(), len(intake.batch) >= BACKLOG_EVENTS
-        sink.commit(
-            answers, Entry("tick" if ticks else "process", mark, taken, renewal=renewal, room=room, rejects=rejects)
-        )
+        sink.commit(answers, entry)
 
         # 4. Only now has any of it happened.
         seconds = time.perf_counter() - started
@@ -132,10 +144,10 @@ class Worker:
         for fault in output.faults:
             self._status.failed("internal")
             message, _, trace = fault.partition("\n")
-            log.error("%s", message, extra={"model": self._name} | ({"traceback": trace} if trace else {}))
+            log.error("%s", message, extra=self._about | ({"traceback": trace} if trace else {}))
         for gap in progress.gaps:
             self._status.failed("gap")
-            log.error("input is missing", extra={"model": self._name, **gap._asdict()})
+            log.error("input is missing", extra={**self._about, **gap._asdict()})
 
     def read_ahead(self) -> None:
         """For the sink to call while it waits for the broker: in a backlog, do the next cycle's step 1."""
@@ -167,4 +179,4 @@ class Worker:
             # The cause after the colon changes with every try.
             self._waiting.warn(f"waiting for {waiting_for}", about=waiting_for.partition(":")[0])
         elif self._waiting.end():
-            log.info("reading", extra={"model": self._name, "topics": list(lag)})
+            log.info("reading", extra={**self._about, "topics": list(lag)})

@@ -1,6 +1,5 @@
-"""Reads every partition of a model's topics in order of record time, and keeps its place in them."""
+"""Reads a shard's partitions of its model's topics in order of record time, and keeps its place in them."""
 
-import copy
 import time
 from collections.abc import Collection, Mapping, Sequence
 
@@ -8,7 +7,8 @@ from driftchain.streams.kafka.cluster import Cluster, Topic
 from driftchain.streams.kafka.connection import CALL_SECONDS, BrokerError
 from driftchain.streams.kafka.merge import Merge, Precedence
 from driftchain.streams.kafka.reader import OffsetsGone, Reader
-from driftchain.streams.records import Gap, Partition, Positions, Progress, Record, Start, TopicPosition
+from driftchain.streams.records import Gap, Partition, Positions, Progress, Record, Start, TopicPosition, share_of
+from driftchain.streams.state.snapshots import Mark
 
 SURVEY_SECONDS = 2.0
 # Fetches go by name, so records are used only once a recent look shows that their topic is still the same one.
@@ -27,11 +27,12 @@ def starting_positions(cluster: Cluster, topics: Collection[str], start: Start) 
 
 class Consumer:
     def __init__(
-        self, cluster: Cluster, topics: Collection[str], positions: Positions, start: Start, precedence: Precedence
+        self, cluster: Cluster, topics: Collection[str], mark: Mark, start: Start, precedence: Precedence
     ) -> None:
         self._cluster, self._names, self._precedence = cluster, list(topics), precedence
+        self._place, positions = mark.place, mark.positions
         added = starting_positions(cluster, [name for name in topics if name not in positions], start)
-        self._positions = copy.deepcopy(positions) | added
+        self._positions = share_of(positions | added, mark.place.number, mark.place.shards)
         self._moved = bool(added)
         self._gaps: list[Gap] = []
         self._rewind: dict[Partition, int] = {}
@@ -78,8 +79,12 @@ class Consumer:
         return progress
 
     @property
+    def is_connected(self) -> bool:
+        return self._topics is not None
+
+    @property
     def caught_up(self) -> bool:
-        return self._reader is not None and not any(self.lag.values())
+        return bool(self._topics) and not any(self.lag.values())
 
     @property
     def lag(self) -> dict[str, int]:
@@ -125,7 +130,8 @@ class Consumer:
 
     def _open(self) -> None:
         topics = self._cluster.topics(self._names)
-        partitions = [partition for topic in topics.values() for partition in topic.partitions]
+        own = {name: topic.partitions[self._place.number :: self._place.shards] for name, topic in topics.items()}
+        partitions = [partition for each in own.values() for partition in each]
         firsts, ends = self._cluster.offsets(partitions, "first"), self._cluster.offsets(partitions, "end")
         self._ends, self._surveyed = self._cluster.offsets(partitions, "committed end"), time.monotonic()
 
@@ -136,7 +142,7 @@ class Consumer:
                 reason = "the topic was deleted and made again; any records that it held from this offset on are lost"
                 self._gaps += [Gap(name, number, offset, reason) for number, offset in position.offsets.items()]
                 position.offsets.clear()
-            self._moved |= topic.id not in (None, position.id) or len(position.offsets) != len(topic.partitions)
+            self._moved |= topic.id not in (None, position.id) or len(position.offsets) != len(own[name])
             position.id = topic.id or position.id
         for partition in partitions:
             first = firsts[partition]

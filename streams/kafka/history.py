@@ -7,6 +7,7 @@ import msgspec
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.own_topics import HISTORY_SECONDS
 from driftchain.streams.kafka.reader import read_range
+from driftchain.streams.kafka.settings import Shard
 from driftchain.streams.records import Partition
 from driftchain.streams.state.chunks import Chunk, assemble, split
 from driftchain.streams.state.snapshots import Damaged, Mark
@@ -18,12 +19,13 @@ class Archived(msgspec.Struct):
     step: int
     events: int
     offset: int  # at or before its first chunk
+    generation: int = 0
 
 
 class History:
-    def __init__(self, cluster: Cluster, model: str) -> None:
+    def __init__(self, cluster: Cluster, shard: Shard) -> None:
         self._cluster = cluster
-        self._chunks, self._index = (Partition(cluster.settings.topic(model, "history"), number) for number in (0, 1))
+        self._chunks, self._index = (Partition(cluster.settings.topic(shard, "history"), number) for number in (0, 1))
 
     def listing(self) -> list[Archived]:
         """Oldest first."""
@@ -43,6 +45,8 @@ class History:
     def records(self, sealed: bytes | bytearray, mark: Mark, now: float) -> list[tuple[Partition, Chunk]]:
         """What to write, in order, to archive a snapshot."""
         offset = self._cluster.offsets([self._chunks], "end")[self._chunks]
-        listed = msgspec.json.encode(Archived(now, mark.sequence, mark.step, mark.events, offset))
+        listed = msgspec.json.encode(
+            Archived(now, mark.sequence, mark.step, mark.events, offset, mark.place.generation)
+        )
         chunks = [(self._chunks, chunk) for chunk in split("snapshot", mark.sequence, sealed)]
         return [*chunks, (self._index, (b"archived", memoryview(listed)))]

@@ -7,47 +7,47 @@ from typing import get_args
 
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka.cluster import Cluster, TooFewBrokers, Topic, TopicRefused
-from driftchain.streams.kafka.settings import OwnTopic
+from driftchain.streams.kafka.settings import OwnTopic, Shard
 
 log = logging.getLogger(__name__)
 
 HISTORY_SECONDS, REPORT_SECONDS = 24 * 3600, 90 * 24 * 3600
-KINDS: tuple[OwnTopic, ...] = get_args(OwnTopic)
+KINDS: tuple[OwnTopic, ...] = tuple(kind for kind in get_args(OwnTopic) if kind != "exchange")  # of every model
 SAFE_REPLICAS = 3
 UNCLEAN_ELECTION = "unclean.leader.election.enable"
 
 # Other values would lose records that are still needed.
-_REQUIRED: dict[OwnTopic, dict[str, object]] = {
-    "state": {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1},
-    "waiting": {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1},
-}
+_KEPT: dict[str, object] = {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1}
+_REQUIRED: dict[OwnTopic, dict[str, object]] = {"state": _KEPT, "waiting": _KEPT, "control": _KEPT, "exchange": _KEPT}
 _PREFERRED: dict[OwnTopic, dict[str, object]] = {
     "state": {"segment.bytes": 50 << 20},
+    "exchange": {"segment.bytes": 50 << 20},
+    "control": {"segment.ms": 3_600_000},
     "waiting": {"segment.bytes": 100 << 20},
     "history": {"retention.ms": HISTORY_SECONDS * 1000, "retention.bytes": -1, "segment.ms": 3_600_000},
     "report": {"retention.ms": REPORT_SECONDS * 1000, "retention.bytes": 2 << 30, "segment.bytes": 100 << 20},
 }
-_PARTITIONS: dict[OwnTopic, int] = {"state": 1, "history": 2, "waiting": 1, "report": 1}
+_PARTITIONS: dict[OwnTopic, int] = {"state": 1, "history": 2, "waiting": 1, "report": 1, "control": 2, "exchange": 1}
 _MESSAGE_BYTES = 1_000_000
 
 
-def create_own_topics(cluster: Cluster, model: str) -> None:
-    names = {kind: cluster.settings.topic(model, kind) for kind in KINDS}
+def create_own_topics(cluster: Cluster, shard: Shard, kinds: tuple[OwnTopic, ...] = KINDS) -> None:
+    names = {kind: cluster.settings.topic(shard, kind) for kind in kinds}
     present = cluster.topics(names.values())
     for kind, name in names.items():
         if name not in present:
             _create(cluster, name, kind)
 
 
-def checked_own_topics(cluster: Cluster, model: str) -> dict[OwnTopic, Topic]:
-    create_own_topics(cluster, model)
-    names = {kind: cluster.settings.topic(model, kind) for kind in KINDS}
+def checked_own_topics(cluster: Cluster, shard: Shard, kinds: tuple[OwnTopic, ...] = KINDS) -> dict[OwnTopic, Topic]:
+    create_own_topics(cluster, shard, kinds)
+    names = {kind: cluster.settings.topic(shard, kind) for kind in kinds}
     topics, configs = cluster.expected_topics(names.values()), cluster.topic_configs(names.values())
     wanted_replicas = cluster.settings.replication_factor or min(SAFE_REPLICAS, cluster.live_brokers())
     for kind, name in names.items():
         _check(name, kind, topics[name], configs[name])
         if weaknesses := list(_weaknesses(topics[name], configs[name], wanted_replicas)):
-            about = {"model": model}
+            about = shard.about
             log.warning("the topic %s can lose records if a broker fails: %s", name, "; ".join(weaknesses), extra=about)
     return {kind: topics[name] for kind, name in names.items()}
 

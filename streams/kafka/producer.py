@@ -90,9 +90,9 @@ class Transactions(_Producer):
     of the same epoch is open when it lands. A late EndTxn would commit half of one. So such a request spends the epoch.
     """
 
-    def __init__(self, settings: KafkaSettings, name: str) -> None:
+    def __init__(self, settings: KafkaSettings, name: str, group: str | None = None) -> None:
         super().__init__(settings, name)
-        self._name = name
+        self._name, self._group = name, group or name
         self._epoch_is_spent = False
         internals.on_unanswered_request(self._client, self._spend_epoch)
         internals.never_take_back_the_id(self._transaction)
@@ -110,7 +110,7 @@ class Transactions(_Producer):
         offsets: Mapping[Partition, int],
         meanwhile: Callable[[], None] = lambda: None,
     ) -> None:
-        """Write the messages, the receipt, and the offsets to the group of the same name: all of it or none.
+        """Write the messages, the receipt, and the offsets to the group: all of it or none.
 
         The receipt and the offsets say that input is done. They leave only once the broker has every message, so not
         even a commit that cut this transaction short could hold them without the answers.
@@ -129,7 +129,7 @@ class Transactions(_Producer):
             self.enqueue(last)
             if offsets:
                 positions = {TopicPartition(*p): OffsetAndMetadata(offset, "", -1) for p, offset in offsets.items()}
-                self._wait(self._transaction.send_offsets_to_transaction(positions, self._name), deadline)
+                self._wait(self._transaction.send_offsets_to_transaction(positions, self._group), deadline)
             self.confirm(last, deadline)
             self._wait(self._transaction.begin_commit(), deadline)
 
@@ -141,6 +141,18 @@ class Transactions(_Producer):
         log.warning("a request of %s got no reply and was sent again; taking a new epoch", self._name)
         self._epoch_is_spent = False
         self._wait(internals.ask_for_next_epoch(self._transaction), deadline)
+
+
+class Writer(_Producer):
+    """Writes each message once, and says when the broker has it. After any failure it must be closed."""
+
+    def write(self, messages: Mapping[Partition, Sequence[Message]], seconds: float) -> None:
+        now = _now_ms()
+        batches = [batch for partition, held in messages.items() for batch in pack(partition, held, [now] * len(held))]
+        with trying_to(f"write to {', '.join({partition.topic for partition in messages})}"):
+            self.add_partitions(batches)
+            self.enqueue(batches)
+            self.confirm(batches, time.monotonic() + seconds)
 
 
 def write_all(settings: KafkaSettings, partitions: Sequence[Partition], messages: Iterable[Message]) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.own_topics import checked_own_topics
 from driftchain.streams.kafka.producer import Transactions, partition_for
+from driftchain.streams.kafka.settings import Shard
 from driftchain.streams.records import Answers, Message, Partition, Positions
 
 # A commit names only the offsets that moved. The group can lose one: on Kafka 2.8 a late copy of an earlier
@@ -17,12 +18,13 @@ RESTATE_SECONDS, IDLE_RESTATE_SECONDS = 2.0, 3600.0
 
 
 class Publisher:
-    """Opening one fences the model's previous owner, whose open transaction is then finished or aborted."""
+    """Opening one fences the shard's previous owner, whose open transaction is then finished or aborted."""
 
-    def __init__(self, cluster: Cluster, model: str) -> None:
+    def __init__(self, cluster: Cluster, shard: Shard) -> None:
         self._cluster = cluster
-        self._topics = checked_own_topics(cluster, model)
-        self._transactions = Transactions(cluster.settings, cluster.settings.model_id(model))
+        self._topics = checked_own_topics(cluster, shard)
+        settings = cluster.settings
+        self._transactions = Transactions(settings, settings.model_id(shard), settings.model_id(shard.model))
         self._offsets: dict[Partition, int] = {}  # as last committed
         self._restate_at = math.inf
 

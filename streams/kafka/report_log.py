@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from driftchain.streams.kafka.cluster import Cluster, Place
 from driftchain.streams.kafka.reader import read_range
 from driftchain.streams.records import Message, Partition
-from driftchain.streams.state.chunks import assemble, split
+from driftchain.streams.state.chunks import assemble, messages_of
 
 _LAST_OFFSETS = 64
 
@@ -15,8 +15,9 @@ class ReportLog:
         self._cluster = cluster
         self.partition = Partition(cluster.settings.topic(model, "report"), 0)
 
-    def records(self, sealed: bytes, sequence: int) -> dict[Partition, list[Message]]:
-        return {self.partition: [(key, bytes(value)) for key, value in split("tally", sequence, sealed)]}
+    def records(self, sealed: bytes, sequence: int, shard: int) -> dict[Partition, list[Message]]:
+        """Shards write at the same time, so each has a kind of its own."""
+        return {self.partition: messages_of(f"tally{shard or ''}", sequence, sealed)}
 
     def read(self, written_since: float | None = None) -> Iterator[bytes]:
         """Oldest first."""
@@ -29,7 +30,7 @@ class ReportLog:
     def _read(self, start: int) -> Iterator[bytes]:
         end = self._offset("committed end")
         records = read_range(self._cluster.settings, self.partition, end if start < 0 else start, end)
-        return (whole.content for whole in assemble(records) if whole.content and whole.kind == "tally")
+        return (whole.content for whole in assemble(records) if whole.content and whole.kind.startswith("tally"))
 
     def _offset(self, which: Place) -> int:
         return self._cluster.offsets([self.partition], which)[self.partition]

@@ -2,14 +2,31 @@
 
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
 from driftchain.streams.spans import parse_duration
 
-OwnTopic = Literal["predictions", "drift", "rejected", "state", "history", "waiting", "report"]
+OwnTopic = Literal["predictions", "drift", "rejected", "report", "control", "state", "history", "waiting", "exchange"]
+OF_EACH_SHARD: tuple[OwnTopic, ...] = ("state", "history", "waiting", "exchange")
+
+
+class Shard(NamedTuple):
+    """What has one owner. A model that is not divided is its shard 0."""
+
+    model: str
+    number: int = 0
+
+    def __str__(self) -> str:
+        """In place of the model's name in its transactional id and its own topics."""
+        return f"{self.model}.{self.number}" if self.number else self.model
+
+    @property
+    def about(self) -> dict[str, object]:
+        """For a log line."""
+        return {"model": self.model, "shard": self.number} if self.number else {"model": self.model}
 
 
 class KafkaSettings(BaseModel):
@@ -133,9 +150,11 @@ class KafkaSettings(BaseModel):
     def replica_group(self) -> str:
         return f"{self.prefix}-replicas"
 
-    def model_id(self, model: str) -> str:
+    def model_id(self, model: str | Shard) -> str:
         """The model's transactional id, and the group that shows its lag."""
         return f"{self.prefix}.{model}"
 
-    def topic(self, model: str, kind: OwnTopic) -> str:
+    def topic(self, model: str | Shard, kind: OwnTopic) -> str:
+        if isinstance(model, Shard) and kind not in OF_EACH_SHARD:
+            model = model.model
         return f"{self.model_id(model)}.{kind}"

@@ -3,12 +3,15 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.history import History
 from driftchain.streams.kafka.reader import read_range
+from driftchain.streams.kafka.settings import Shard
 from driftchain.streams.kafka.waiting_log import WaitingLog
 from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Partition
-from driftchain.streams.state.chunks import Chunk, Whole, assemble, split
+from driftchain.streams.state.chunks import Chunk, Whole, assemble, messages_of, split
 from driftchain.streams.state.journal import Entry
 from driftchain.streams.state.snapshots import Mark, seal
 
@@ -25,6 +28,7 @@ class Stored:
     snapshots: list[Whole] = field(default_factory=list)  # oldest first; only those with all their chunks
     entries: dict[int, bytes | None] = field(default_factory=dict)  # by sequence; None where a chunk was lost
     untouched: bool = True  # nothing was ever committed to it, but perhaps for part of a first snapshot
+    end: int = 0  # the offset up to which it was read
 
     @property
     def latest(self) -> int:
@@ -32,20 +36,20 @@ class Stored:
 
 
 class StateLog:
-    def __init__(self, cluster: Cluster, model: str) -> None:
+    def __init__(self, cluster: Cluster, shard: Shard, waiting: WaitingLog | None = None) -> None:
         self._cluster = cluster
-        self._partition = Partition(cluster.settings.topic(model, "state"), 0)
+        self.partition = Partition(cluster.settings.topic(shard, "state"), 0)
         self._unwritten: deque[tuple[Partition, Chunk]] = deque()
         self._snapshots: list[tuple[int, int]] = []  # of good ones: where each begins, and where its pages do
         self._pages_needed = 0  # before the newest of them may be whole
-        self.history, self.waiting = History(cluster, model), WaitingLog(cluster, model)
+        self.history, self.waiting = History(cluster, shard), waiting or WaitingLog(cluster, shard)
 
     def read(self, fenced: bool) -> Stored:
         """With the last owner fenced, wait for its last transaction too: it can be committed but not yet visible."""
-        partition = self._partition
+        partition = self.partition
         start = self._cluster.offsets([partition], "first")[partition]
         end = self._cluster.offsets([partition], "end" if fenced else "committed end")[partition]
-        stored, offsets = Stored(untouched=start == 0), dict[int, int]()
+        stored, offsets = Stored(untouched=start == 0, end=end), dict[int, int]()
         for whole in assemble(read_range(self._cluster.settings, partition, start, end)):
             # An entry without its last chunk was never made: its input does not count as done.
             if whole.kind == "journal" and whole.ended:
@@ -73,13 +77,13 @@ class StateLog:
         return len(self._unwritten) <= CHUNKS_PER_TRANSACTION and not self.has_pages_to_write
 
     def end(self) -> int:
-        return self._cluster.offsets([self._partition], "end")[self._partition]
+        return self._cluster.offsets([self.partition], "end")[self.partition]
 
     def add_snapshot(self, sealed: bytes | bytearray, mark: Mark, begun_at: int, pages_from: int) -> None:
         """`begun_at` is where the log ended when the snapshot was begun. The journal from there on belongs to it."""
         self._snapshots.append((begun_at, pages_from))
         self._pages_needed = self.waiting.added
-        self._unwritten.extend((self._partition, chunk) for chunk in split("snapshot", mark.sequence, sealed))
+        self._unwritten.extend((self.partition, chunk) for chunk in split("snapshot", mark.sequence, sealed))
 
     def archive(self, sealed: bytes | bytearray, mark: Mark, now: float) -> None:
         self._unwritten.extend(self.history.records(sealed, mark, now))
@@ -99,14 +103,15 @@ class StateLog:
             records[partition].append((key, bytes(value)))
         if not entry:
             return records, None
-        *chunks, receipt = ((key, bytes(value)) for key, value in split("journal", entry.mark.sequence, seal(entry)))
-        records[self._partition] += chunks
-        return records, (self._partition, receipt)
+        entry = replace(entry, pages=self.waiting.take_finished())
+        *chunks, receipt = messages_of("journal", entry.mark.sequence, seal(entry))
+        records[self.partition] += chunks
+        return records, (self.partition, receipt)
 
     def trim(self) -> None:
         """After a commit: keep the newest two snapshots, the journal since the older one, and their pages."""
         self.waiting.committed()
         if not self._unwritten and len(self._snapshots) > 1:
             (older, pages_from), self._snapshots = self._snapshots[-2], self._snapshots[-1:]
-            self._cluster.delete_before(self._partition, older)
+            self._cluster.delete_before(self.partition, older)
             self.waiting.trim(pages_from)

@@ -1,12 +1,13 @@
 """A model's waiting topic: the durable copy of its store's pages, each compressed and in chunks."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import lz4.frame  # type: ignore[import-untyped]
 
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.reader import read_range
+from driftchain.streams.kafka.settings import Shard
 from driftchain.streams.records import Partition
 from driftchain.streams.state.chunks import Chunk, assemble, split
 from driftchain.streams.state.shelf import PageId
@@ -18,16 +19,17 @@ MOST_CHUNKS, _PILE = 128, 8
 
 
 class WaitingLog:
-    """A page that a replay makes again is written again. Trimming clears such copies away with the rest."""
+    """A replay or a follower makes pages too. They wait here until the journal says that the owner wrote them."""
 
-    def __init__(self, cluster: Cluster, model: str) -> None:
+    def __init__(self, cluster: Cluster, shard: Shard) -> None:
         self._cluster = cluster
-        self.partition = Partition(cluster.settings.topic(model, "waiting"), 0)
+        self.partition = Partition(cluster.settings.topic(shard, "waiting"), 0)
         self.end = 0  # at or before the next page
         self.added = self._trimmed = 0
         self._unwritten: deque[tuple[int, bytes]] = deque()
         self._chunks: deque[Chunk] = deque()  # what is left of the first of those
         self._has_written = False
+        self._begun_at, self._finished = 0, list[tuple[int, int]]()
 
     def look(self) -> None:
         self.end, self._has_written = self._cluster.offsets([self.partition], "end")[self.partition], False
@@ -47,12 +49,27 @@ class WaitingLog:
         chunks, most = list[Chunk](), MOST_CHUNKS if len(self._unwritten) > _PILE else usual
         while self._unwritten and len(chunks) < most:
             name, content = self._unwritten[0]
-            self._chunks = self._chunks or deque(split("page", name, lz4.frame.compress(content)))
+            if not self._chunks:
+                self._chunks, self._begun_at = deque(split("page", name, lz4.frame.compress(content))), self.end
             chunks.append(self._chunks.popleft())
             if not self._chunks:
-                self._unwritten.popleft()
+                self._finished.append((self._unwritten.popleft()[0], self._begun_at))
         self._has_written |= bool(chunks)
         return chunks
+
+    def take_finished(self) -> list[tuple[int, int]]:
+        """The name and offset of each page whose last chunk has been given out since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    @property
+    def unwritten(self) -> dict[int, int]:
+        """Their sizes, by name."""
+        return {name: len(content) for name, content in self._unwritten}
+
+    def leave_out(self, names: Container[int]) -> None:
+        """These need not be written. One that was begun would begin again."""
+        self._unwritten, self._chunks = deque(page for page in self._unwritten if page[0] not in names), deque()
 
     def committed(self) -> None:
         if self._has_written:

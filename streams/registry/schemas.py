@@ -31,6 +31,10 @@ class Format(NamedTuple):
     meaning: Meaning
 
 
+def names_schema(record: Record) -> bool:
+    return (record.value or b"")[:1] == b"\0" or VALUE_HEADER in (record.headers or {})
+
+
 class Schemas:
     def __init__(self, registry: Registry, config: TopicConfig) -> None:
         self._registry, self._config, self.notices = registry, config, set[str]()

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from driftchain.streams.records import MAX_MESSAGE_BYTES, Record
+from driftchain.streams.records import MAX_MESSAGE_BYTES, Message, Record
 
-_KEY = re.compile(rb"([a-z]+) (\d+) (\d+)/(\d+)")
+_KEY = re.compile(rb"([a-z]+\d*) (\d+) (\d+)/(\d+)")
 
 Chunk = tuple[bytes, memoryview]  # a record's key and value
 
@@ -28,14 +28,18 @@ def split(kind: str, sequence: int, content: bytes | bytearray) -> list[Chunk]:
     ]
 
 
-def assemble(records: Iterable[Record]) -> Iterator[Whole]:
+class Assembler:
     """Chunks of different kinds may be interleaved. Those of one kind come in order."""
-    begun: dict[str, tuple[Whole, list[bytes]]] = {}
-    for record in records:
+
+    def __init__(self) -> None:
+        self._begun: dict[str, tuple[Whole, list[bytes]]] = {}
+
+    def take(self, record: Record) -> Iterator[Whole]:
+        """What this record ends."""
         if not (key := _KEY.fullmatch(record.key or b"")):
             yield Whole("foreign", 0, record.offset, None)
-            continue
-        kind, sequence, part, parts = key[1].decode(), int(key[2]), int(key[3]), int(key[4])
+            return
+        kind, sequence, part, parts, begun = key[1].decode(), int(key[2]), int(key[3]), int(key[4]), self._begun
         if kind in begun and (part == 1 or begun[kind][0].sequence != sequence):
             yield begun.pop(kind)[0]
         whole, chunks = begun.setdefault(kind, (Whole(kind, sequence, record.offset, None), []))
@@ -43,4 +47,18 @@ def assemble(records: Iterable[Record]) -> Iterator[Whole]:
         if part == parts:
             del begun[kind]
             yield whole._replace(content=b"".join(chunks) if len(chunks) == parts else None, ended=True)
-    yield from (whole for whole, _ in begun.values())
+
+    @property
+    def unfinished(self) -> list[Whole]:
+        return [whole for whole, _ in self._begun.values()]
+
+
+def assemble(records: Iterable[Record]) -> Iterator[Whole]:
+    assembler = Assembler()
+    for record in records:
+        yield from assembler.take(record)
+    yield from assembler.unfinished
+
+
+def messages_of(kind: str, sequence: int, content: bytes) -> list[Message]:
+    return [(key, bytes(value)) for key, value in split(kind, sequence, content)]

@@ -31,6 +31,14 @@ class Damaged(UserError):
     """Stored bytes are not what was written."""
 
 
+class Place(msgspec.Struct, frozen=True):
+    """Which of its model's shards a state is."""
+
+    number: int = 0
+    shards: int = 1
+    generation: int = 0  # counts the changes in the number of shards
+
+
 class Mark(msgspec.Struct):
     """Where a model stood after a transaction."""
 
@@ -39,6 +47,8 @@ class Mark(msgspec.Struct):
     step: int
     events: int
     positions: Positions
+    place: Place = Place()
+    letters_read: list[int] = []  # by shard: the next offset of its exchange topic
 
 
 class Snapshot(msgspec.Struct):

@@ -1,6 +1,8 @@
 """Real `driftchain serve` processes on a real broker, under a prefix of their own. The tests use this too."""
 
 import contextlib
+import http.client
+import itertools
 import json
 import os
 import secrets
@@ -11,11 +13,12 @@ import tempfile
 import threading
 import time
 import urllib.request
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from driftchain.service.config import Settings, load_settings
@@ -50,7 +53,8 @@ class Process:
         self.lines: list[dict[str, Any]] = []
         self.spoke_at = time.monotonic()  # when it last logged what an operator would see
         self.on_line: Callable[[dict[str, Any]], None] = lambda line: None
-        self.popen = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | (environment or {}))
+        variables = os.environ | (environment or {})
+        self.popen = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=variables)
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
@@ -90,6 +94,35 @@ class Process:
     def running(self) -> set[str]:
         phases = [sample for sample in self.samples() if sample.name == "driftchain_model_phase" and sample.value]
         return {sample.labels["model"] for sample in phases if sample.labels["phase"] == "running"}
+
+    def shards(self, state: str, model: str = "m") -> float:
+        return self.metric("driftchain_shards", model=model, state=state)
+
+    @property
+    def api_port(self) -> int:
+        return self.await_log("starting")["api_port"]
+
+    def call(self, path: str, body: object = None, **headers: str) -> tuple[int, Any]:
+        """On the scoring API. With a body it is a POST, in which bytes go as they are and anything else as JSON."""
+        body = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.api_port, timeout=30)) as connection:
+            connection.request("GET" if body is None else "POST", path, body, headers)
+            text = (response := connection.getresponse()).read()
+        return response.status, json.loads(text) if "json" in response.getheader("Content-Type") else text.decode()
+
+    def positions(self, model: str = "m") -> list[int]:
+        """Of its copies for scoring."""
+        return [copy["position"] for copy in self.call(f"/v1/models/{model}")[1]["copies"]]
+
+    def family(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return [main := psutil.Process(self.popen.pid), *main.children(recursive=True)]
+        return []
+
+    def signal_all(self, how: signal.Signals) -> None:
+        for process in self.family() if self.popen.poll() is None else ():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(how)
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.popen.send_signal(how)
@@ -136,6 +169,7 @@ class Deployment:
             if error and process.popen.poll() is None:
                 lines = [line for line in process.lines if not line.get("logger", "").startswith("kafka")]
                 error.add_note("\n".join(["A replica's last lines:", *map(str, lines[-10:])]))
+            process.signal_all(signal.SIGCONT)
             process.stop(signal.SIGKILL)
         self.cluster.close()
         self._folder.cleanup()
@@ -161,12 +195,14 @@ class Deployment:
     def partitions(self, topic: str) -> tuple[Partition, ...]:
         return wait_for(lambda: self.cluster.topics([topic]), f"the topic {topic}")[topic].partitions
 
-    def send(self, values: Iterable[object], model: str = "m", partition: int = 0) -> None:
-        """Bytes go as they are, and anything else as JSON."""
+    def send(self, values: Iterable[object], model: str = "m", partition: int | None = 0) -> None:
+        """Bytes go as they are, and anything else as JSON. With no partition they are scattered over all."""
         self._write(values, self._created(model, partition))
 
     @contextlib.contextmanager
-    def feeding(self, take: Callable[[], list[Any]], every: float, model: str = "m") -> Iterator[None]:
+    def feeding(
+        self, take: Callable[[], list[Any]], every: float, model: str = "m", partition: int | None = 0
+    ) -> Iterator[None]:
         """Send what `take` returns, again and again, for the length of the `with`."""
         done, flowing = threading.Event(), threading.Event()
 
@@ -176,7 +212,7 @@ class Deployment:
                 flowing.set()
 
         with ThreadPoolExecutor() as pool:
-            feeder = pool.submit(self._write, flow(), self._created(model, 0))
+            feeder = pool.submit(self._write, flow(), self._created(model, partition))
             try:
                 wait_for(lambda: flowing.is_set() or feeder.done(), "input to flow", every=0.01)
                 yield
@@ -184,14 +220,15 @@ class Deployment:
                 done.set()
             feeder.result()
 
-    def _created(self, model: str, partition: int) -> Partition:
+    def _created(self, model: str, partition: int | None) -> Sequence[Partition]:
         if not wait_for(lambda: [self.cluster.topics([self.input(model)])], "the broker")[0]:
             self.cluster.create_topic(self.input(model), 1)
-        return Partition(self.input(model), partition)
+        return self.partitions(self.input(model)) if partition is None else [Partition(self.input(model), partition)]
 
-    def _write(self, values: Iterable[object], partition: Partition) -> None:
-        messages = ((None, value if isinstance(value, bytes) else json.dumps(value).encode()) for value in values)
-        write_all(self.settings.kafka, [partition], messages)
+    def _write(self, values: Iterable[object], partitions: Sequence[Partition]) -> None:
+        keys = itertools.cycle([b"%d" % number for number in range(1009)] if len(partitions) > 1 else [None])
+        encoded = (value if isinstance(value, bytes) else json.dumps(value).encode() for value in values)
+        write_all(self.settings.kafka, partitions, zip(keys, encoded, strict=False))
 
     def records(self, topic: str) -> Iterator[Record]:
         """All that is committed to a topic, partition by partition."""

@@ -5,10 +5,14 @@ import random
 from collections import Counter, deque
 from typing import Any
 
+from driftchain.service.engine.shards.dividing import added
 from driftchain.service.runtime.recovery import recover
+from driftchain.streams.kafka.control import Control
+from driftchain.streams.kafka.settings import Shard
 from driftchain.streams.kafka.state_log import StateLog
 from driftchain.streams.state.shelf import Shelf
 from tests.harness.deployment import Deployment
+from tests.harness.real_parts import wait_for
 
 
 class Traffic:
@@ -61,9 +65,24 @@ def answers(deployment: Deployment, model: str = "m") -> list[dict[str, Any]]:
     return [answer for record in records for answer in (record if isinstance(record, list) else [record])]
 
 
-def audit(deployment: Deployment, traffic: Traffic, model: str = "m") -> None:
+def stored_engines(deployment: Deployment, model: str = "m") -> list[Any]:
+    shards = range(Control(deployment.cluster, model).layout().shards)
+    logs = [StateLog(deployment.cluster, Shard(model, number)) for number in shards]
+    return [
+        recover(log.read(fenced=False), Shelf(archive=log.waiting), log.waiting, print).replay.engine for log in logs
+    ]
+
+
+def audit(deployment: Deployment, traffic: Traffic, model: str = "m", is_rolled_back: bool = False) -> None:
     """Every event was answered once, every broken record rejected once, and every label learned once."""
     deployment.await_answers(model)
+    if deployment.settings.models[model].shards > 1:
+        wait_for(
+            lambda: not any(each.gauges()["waiting_labels"] for each in stored_engines(deployment, model)),
+            "the shards to pass on their labels",
+            30,
+            every=0.5,
+        )
     answered = Counter(answer["id"] for answer in answers(deployment, model))
     assert answered == Counter(range(traffic.events)), (
         f"{traffic.events - len(answered)} events are unanswered and {answered.total() - len(answered)} answered again"
@@ -71,11 +90,14 @@ def audit(deployment: Deployment, traffic: Traffic, model: str = "m") -> None:
     rejects = [(reject["partition"], reject["offset"]) for reject in deployment.read("rejected", model)]
     assert len(rejects) == len(set(rejects)) == traffic.broken, f"{len(rejects)} rejects for {traffic.broken} records"
 
-    log = StateLog(deployment.cluster, model)
-    engine = recover(log.read(fenced=False), Shelf(archive=log.waiting), print).engine
-    assert (engine.counts["events"], engine.counts["labels_learned"]) == (traffic.events, traffic.labels), engine.counts
+    engines = stored_engines(deployment, model)
+    counts = added(*(engine.own_counts for engine in engines))
+    if not is_rolled_back:
+        assert (counts["events"], counts["labels_learned"]) == (traffic.events, traffic.labels), counts
+    waiting = [sum(engine.gauges()[name] for engine in engines) for name in ("waiting_events", "waiting_labels")]
+    assert waiting == [traffic.events - traffic.labels - counts["events_expired"], 0], "a label has not found its event"
     steps = [message["step"] for message in deployment.read("drift", model) if message["kind"] == "step"]
-    assert steps == list(range(engine.step)), "a step message is missing or repeated"
+    assert is_rolled_back or steps == list(range(engines[0].step)), "a step message is missing or repeated"
 
 
 def audit_independently(deployment: Deployment, model: str = "m") -> None:

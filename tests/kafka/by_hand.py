@@ -11,6 +11,7 @@ from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.consumer import Consumer
 from driftchain.streams.kafka.own_topics import create_own_topics
 from driftchain.streams.kafka.producer import write_all
+from driftchain.streams.kafka.settings import Shard
 from driftchain.streams.state.scratch import own_folder
 from tests.harness.real_parts import wait_for
 from tests.harness.traffic import answers, largest_difference
@@ -19,7 +20,7 @@ from tests.harness.traffic import answers, largest_difference
 class Run(ExitStack):
     """Leaving the `with` is a crash: nothing more is written."""
 
-    def __init__(self, deployment, model="m", relay=None):
+    def __init__(self, deployment, model="m", relay=None, follower=None):
         super().__init__()
         self._deployment, self._model = deployment, model
         config, self.status = deployment.settings.models[model], ModelStatus(model)
@@ -30,10 +31,14 @@ class Run(ExitStack):
                 cluster = stack.enter_context(closing(Cluster(settings)))
             folder = stack.enter_context(own_folder(deployment.settings.scratch, cluster.settings.model_id(model)))
             self.checkpoints = stack.enter_context(closing(Checkpoints(cluster, self.status, folder)))
-            self.engine = self.checkpoints.restore(config.engine)
+            if follower:
+                with closing(follower):
+                    self.engine = self.checkpoints.take_over(follower, config.engine)
+            else:
+                self.engine = self.checkpoints.restore(config.engine)
             formats = Formats(model, config, cluster.settings)
-            positions, precedence = self.checkpoints.mark.positions, LabelsFirst(config, self.engine, formats.registry)
-            consumer = Consumer(cluster, config.topics, positions, config.start, precedence)
+            precedence = LabelsFirst(config, self.engine, formats.registry)
+            consumer = Consumer(cluster, config.topics, self.checkpoints.mark, config.start, precedence)
             self.consumer = stack.enter_context(closing(consumer))
             self.push(stack.pop_all())
         self.status.restored(self.engine, 0)
@@ -78,5 +83,5 @@ def rewrite_state(admin, deployment, change):
     topic = deployment.settings.kafka.topic("m", "state")
     messages = change([(record.key, record.value) for record in deployment.records(topic)])
     delete_topic(admin, deployment, topic)
-    create_own_topics(deployment.cluster, "m")
+    create_own_topics(deployment.cluster, Shard("m"))
     write_all(deployment.settings.kafka, deployment.partitions(topic), messages)

@@ -6,11 +6,12 @@ import logging
 import pytest
 
 from driftchain.service.cli import state
-from driftchain.service.runtime.recovery import new_engine, save_engine
+from driftchain.service.runtime.saving import new_engine, save_engine
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka import own_topics
 from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.own_topics import KINDS, UNCLEAN_ELECTION, checked_own_topics
+from driftchain.streams.kafka.settings import Shard
 from tests.harness import network_faults
 from tests.harness.deployment import Deployment
 from tests.harness.real_parts import program, wait_for
@@ -114,7 +115,7 @@ def test_a_first_start_while_a_broker_is_down_makes_no_weak_topic(caplog):
         with Deployment(brokers[0].address) as weak:
             weak.cluster.create_topic(weak.settings.kafka.topic("m", "drift"), 1, 2)
             weak.cluster.create_topic(weak.settings.kafka.topic("m", "rejected"), 1, 3, **{"min.insync.replicas": 1})
-            checked_own_topics(weak.cluster, "m")
+            checked_own_topics(weak.cluster, Shard("m"))
         drift, rejected = (record.message for record in caplog.records if "can lose records" in record.message)
         assert "replicas from 2 to 3" in drift and f"{UNCLEAN_ELECTION}=false" in drift
         assert "min.insync.replicas=2" in rejected
@@ -122,7 +123,7 @@ def test_a_first_start_while_a_broker_is_down_makes_no_weak_topic(caplog):
         brokers[2].stop()
         with Deployment(brokers[0].address) as deployment:
             assert deployment.cluster.live_brokers() == 2
-            assert {topic.replicas for topic in checked_own_topics(deployment.cluster, "m").values()} == {3}
+            assert {topic.replicas for topic in checked_own_topics(deployment.cluster, Shard("m")).values()} == {3}
             strength = {(config["min.insync.replicas"], config[UNCLEAN_ELECTION]) for config in own_configs(deployment)}
             assert strength == {("2", "false")}
 
@@ -130,17 +131,17 @@ def test_a_first_start_while_a_broker_is_down_makes_no_weak_topic(caplog):
 def test_a_stated_replication_factor_is_waited_for_and_not_lowered(deploy):
     deployment = deploy(replication_factor=99)
     with pytest.raises(BrokerError, match="could not create the topic"):
-        checked_own_topics(deployment.cluster, "m")
+        checked_own_topics(deployment.cluster, Shard("m"))
 
 
 def test_a_refused_setting_is_left_out_unless_records_depend_on_it(deploy, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "driftchain")
     monkeypatch.setitem(own_topics._PREFERRED, "state", {"segment.bytes": 1, "segment.ms": 7_000_000})
     deployment = deploy()
-    checked_own_topics(deployment.cluster, "m")
+    checked_own_topics(deployment.cluster, Shard("m"))
     assert "without segment.bytes, which" in caplog.text
     assert "7000000" in [config["segment.ms"] for config in own_configs(deployment)]
 
     monkeypatch.setitem(own_topics._REQUIRED, "state", {"retention.ms": -2})
     with pytest.raises(UserError, match=r"will not create the topic .*retention\.ms"):
-        checked_own_topics(deploy().cluster, "m")
+        checked_own_topics(deploy().cluster, Shard("m"))

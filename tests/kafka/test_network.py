@@ -12,8 +12,8 @@ from kafka.future import Future
 from driftchain.service.cli import state
 from driftchain.service.runtime import logs
 from driftchain.service.runtime.metrics_server import MetricsServer
-from driftchain.service.runtime.recovery import save_engine
 from driftchain.service.runtime.replica import Replica
+from driftchain.service.runtime.saving import new_engine, save_engine
 from driftchain.streams.kafka import connection, consumer, ownership, record_batches
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.connection import BrokerError
@@ -51,12 +51,13 @@ def relayed(deployment, relay):
 
 @contextlib.contextmanager
 def replica_behind(relay, deployment):
-    replica = Replica(relayed(deployment, relay), deployment.settings.models)
+    replica = Replica(deployment.settings.model_copy(update={"kafka": relayed(deployment, relay)}))
     replica.start()
     try:
         yield replica
     finally:
         replica.stop()
+        replica.end_processes()
 
 
 def deliver_amid_the_next_transaction(relay, request):
@@ -160,14 +161,14 @@ def test_a_result_that_the_client_mislays_ends_in_an_error(deployment, monkeypat
 
 def test_healthz_fails_while_a_client_is_past_its_deadlines(deployment, monkeypatch):
     monkeypatch.setattr(connection, "OVERDUE_SECONDS", 0.05)
-    replica, wedged, freed = Replica(deployment.settings.kafka, {}), threading.Event(), threading.Event()
+    replica, wedged, freed = Replica(deployment.settings), threading.Event(), threading.Event()
 
     def wedge():
         with connection.trying_to("commit"):
             wedged.set()
             freed.wait()
 
-    with MetricsServer([], "127.0.0.1", 0, healthy=replica.unhealthy) as server:
+    with MetricsServer(list, "127.0.0.1", 0, healthy=replica.unhealthy) as server:
         url = f"http://127.0.0.1:{server.port}/healthz"
         (thread := threading.Thread(target=wedge, daemon=True)).start()
         wedged.wait()
@@ -183,7 +184,7 @@ def test_healthz_fails_while_a_client_is_past_its_deadlines(deployment, monkeypa
 @pytest.mark.parametrize("kind", ["CreateTopics", "OffsetFetch", "DescribeGroups", "ListOffsets", "EndTxn"])
 @pytest.mark.slow
 def test_a_state_command_outlasts_a_reset_connection(deployment, relay, tmp_path, kind):
-    (tmp_path / "m.state").write_bytes(save_engine(state.new_engine(deployment.settings.models["m"].engine)))
+    (tmp_path / "m.state").write_bytes(save_engine(new_engine(deployment.settings.models["m"].engine)))
     struck = network_faults.reset(relay, kind, 1)
     settings = deployment.settings.model_copy(update={"kafka": relayed(deployment, relay)})
     state.import_state(settings, tmp_path / "m.state")

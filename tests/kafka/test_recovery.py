@@ -16,6 +16,7 @@ from driftchain.streams.errors import UserError
 from driftchain.streams.kafka import state_log
 from driftchain.streams.kafka.connection import BrokerError
 from driftchain.streams.kafka.producer import Transactions
+from driftchain.streams.kafka.settings import Shard
 from driftchain.streams.kafka.state_log import StateLog
 from driftchain.streams.state import chunks
 from driftchain.streams.state.snapshots import seal
@@ -143,7 +144,7 @@ def test_a_batch_that_the_broker_refuses_fails_the_whole_transaction(deploy, dep
 
 
 def test_the_state_topic_is_trimmed_to_two_snapshots(stored):
-    held = StateLog(stored.cluster, "m").read(fenced=False)
+    held = StateLog(stored.cluster, Shard("m")).read(fenced=False)
     assert len(held.snapshots) == 2
     assert sorted(held.entries) == list(range(held.snapshots[0].sequence + 1, held.latest + 1))
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from driftchain.service.cli import state
-from driftchain.service.runtime.recovery import load_engine
+from driftchain.service.runtime.saving import load_engine
 from driftchain.streams.errors import UserError
 from driftchain.streams.state import snapshots
 from tests.harness.traffic import Traffic, answers, audit, largest_difference
@@ -159,15 +159,12 @@ def test_a_lost_state_topic_is_mended_by_a_rollback_without_repeating_input(depl
 
 
 @pytest.mark.slow
-def test_changes_are_refused_while_the_model_has_an_owner(deployment, tmp_path, capsys):
+def test_a_running_model_is_listed_and_exported(deployment, tmp_path, capsys):
     traffic, replica = Traffic(), deployment.serve()
     deployment.send(traffic.take(500))
     deployment.await_answers()
     state.export_state(deployment.settings, tmp_path / "m.state")
     assert load_engine((tmp_path / "m.state").read_bytes())[0].counts["events"] == traffic.events
-    for change, *arguments in (state.reset,), (state.rollback, "0s"), (state.import_state, tmp_path / "m.state"):
-        with pytest.raises(UserError, match="m has an owner"):
-            change(deployment.settings, *arguments)
     model = listed(deployment, capsys)
     assert model["owner"] == replica.await_log("joined the group")["replica"]
     assert (model["condition"], model["offsets"]) == ("sound", {deployment.input(): {"0": 500}})

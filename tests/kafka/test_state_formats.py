@@ -5,10 +5,11 @@ import json
 import msgspec
 import pytest
 
-from driftchain.service.runtime.recovery import load_engine, save_engine
+from driftchain.service.runtime.saving import load_engine, save_engine
 from driftchain.streams.batch import batch_of
 from driftchain.streams.kafka.own_topics import create_own_topics
 from driftchain.streams.kafka.producer import write_all
+from driftchain.streams.kafka.settings import Shard
 from scripts import state_fixture as stored
 from scripts.state_fixture import EVENTS, FOLDER, PAYMENTS, UNLABELLED, truth
 from tests.kafka.by_hand import Run
@@ -27,7 +28,7 @@ def assert_close(served, then):
 
 def test_a_stored_snapshot_and_journal_carry_on(deployment, released):
     records = msgspec.msgpack.decode((FOLDER / f"{released}.msgpack").read_bytes())
-    create_own_topics(deployment.cluster, "m")
+    create_own_topics(deployment.cluster, Shard("m"))
     settings = deployment.settings.kafka
     write_all(settings, deployment.partitions(settings.topic("m", "state")), records)
 

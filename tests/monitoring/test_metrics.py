@@ -33,7 +33,7 @@ def get(server, path):
 
 
 def scrape(*models):
-    with MetricsServer(models, "127.0.0.1", 0) as server:
+    with MetricsServer(lambda: models, "127.0.0.1", 0) as server:
         return get(server, "/metrics")[1]
 
 
@@ -113,12 +113,12 @@ def test_series_do_not_grow_with_streams_classes_or_columns():
 
 def test_probes_and_a_taken_port():
     faults = ["m is restoring"]
-    with MetricsServer([], "127.0.0.1", 0, ready=lambda: faults.pop() if faults else None) as server:
+    with MetricsServer(list, "127.0.0.1", 0, ready=lambda: faults.pop() if faults else None) as server:
         answers = [get(server, path) for path in ("/healthz", "/readyz", "/readyz?verbose")]
         assert answers == [(200, "ok\n"), (503, "m is restoring\n"), (200, "ok\n")]
         assert get(server, "/")[0] == 404
         with pytest.raises(UserError, match=rf"{server.port}.*in use.*--metrics-port"):
-            MetricsServer([], "127.0.0.1", server.port)
+            MetricsServer(list, "127.0.0.1", server.port)
 
 
 @pytest.mark.parametrize("style", ["auto", "text"])

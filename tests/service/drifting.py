@@ -29,8 +29,8 @@ class EventEngine(Engine):
 
 def served_inputs(model, name, newest):
     """What the first output of one member's input was, for the newest events."""
-    rows = model._store.ledger.entries["row"][-newest:]
-    return model._served.inputs[rows, 0, model._model.ensemble.input_names.index(name)]
+    rows = model.store.ledger.entries["row"][-newest:]
+    return model._served.inputs[rows, 0, model.model.ensemble.input_names.index(name)]
 
 
 def engine(**settings):

@@ -84,11 +84,11 @@ def test_an_entity_remembers_a_label_that_is_held_back():
     for n, each in enumerate(cards(range(3000))):
         records += [each, *[label(n - 1000, "fraud")] * (n >= 1000 and n % 3 == 0 and n % 200 < 150)]
     model.process([*records, *cards([3190])])
-    before = model._model.predict((probe := batch_of(cards([3390]))).cells, probe.streams, probe.times)[0].traits.copy()
-    lessons = model._model.ensemble.labels
+    before = model.model.predict((probe := batch_of(cards([3390]))).cells, probe.streams, probe.times)[0].traits.copy()
+    lessons = model.model.ensemble.labels
     model.process([label(3190, "fraud")])
-    since = model._model.predict(probe.cells, probe.streams, probe.times)[0].traits
-    assert model._model.ensemble.labels == lessons and np.nanmax(np.abs(since - before)) > 0.1
+    since = model.model.predict(probe.cells, probe.streams, probe.times)[0].traits
+    assert model.model.ensemble.labels == lessons and np.nanmax(np.abs(since - before)) > 0.1
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.runtime.recovery import save_engine
+from driftchain.service.runtime.saving import save_engine
 from driftchain.streams.messages import drift_message, prediction_messages
 from tests.service.commands import sample_rows
 from tests.streams.decoding import batch_from

@@ -162,7 +162,7 @@ def test_an_id_that_every_event_shares_keeps_no_long_chain():
     model = engine(features="linear")
     model.process([event("same", n % 2, x=float(n)) for n in range(20_000)])
     assert model.counts["labels_learned"] == 20_000
-    assert np.count_nonzero(model._store.ledger.are_live(model._store.ledger.entries)) == 2
+    assert np.count_nonzero(model.store.ledger.are_live(model.store.ledger.entries)) == 2
 
 
 def test_spellings_of_early_labels_are_given_up_with_them():

@@ -23,4 +23,5 @@ class Agenda(NamedTuple):
     positions: Ints  # of the record that called for it
     refusals: list[tuple[int, Refusal]]
     is_repeat: Mask  # by record
+    is_stray: Mask  # by record: a label that found no event, and now waits for it
     labels_before: Ints  # for each prediction, since the one before: labels that found their event, and that did not

@@ -94,6 +94,18 @@ def find_in_any_stream(
 
 
 @compiled
+def find_all(
+    entries: Records, links: Records, heads: Places, tallies: Records, ids: Ints, streams: Ints, places: Ints
+) -> None:
+    """For each label's key, a row of the places of its event and of its early label."""
+    for each in range(len(ids)):
+        if streams[each] == ANY_STREAM:
+            places[each, 0], _, places[each, 1] = find_in_any_stream(entries, links, heads, tallies, ids[each])
+        else:
+            places[each, 0], _, places[each, 1] = find(entries, links, heads, tallies, ids[each], streams[each])
+
+
+@compiled
 def find_by_tag(links: Records, heads: Places, ids: Ints, places: Ints) -> None:
     for each in range(len(ids)):
         at = whole(heads[_BY_ID, ids[each] >> 32 & heads.shape[1] - 1])

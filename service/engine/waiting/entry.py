@@ -34,6 +34,7 @@ STORED_FIELDS: Final = [
     ("is_written", "?"),  # an earlier page has the entry
 ]
 ENTRY = np.dtype([*STORED_FIELDS, ("spare", "?")], align=True)
+WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # numpy copies named fields one by one
 
 Records = Any  # an array with named fields, which compiled code reads as attributes
 Places = NDArray[np.int32]

@@ -18,6 +18,7 @@ from driftchain.service.engine.waiting.ledger import STORED_TALLIES, STRATA, TIM
 from driftchain.service.engine.waiting.spellings import Spellings, class_for, has_room_for
 from driftchain.streams.batch import Batch
 from driftchain.streams.event import EVENT, EVENT_OR_LABEL, Label, Refusal
+from driftchain.streams.state.letters import Keys
 
 # For at least so many more settled events: a label can be corrected, if no wait is stated; an id is remembered; and,
 # while history is being loaded, an event whose wait has ended can still take its label.
@@ -70,7 +71,7 @@ class Join:
         """
         self._config, self._classes, self._counts, self.ledger = config, classes, counts, ledger
         self._wait, self._limit = config.wait_seconds, config.max_waiting or NO_LIMIT
-        self._kinds = kinds.Kinds(saved["kinds"] if saved else None)
+        self.kinds = kinds.Kinds(saved["kinds"] if saved else None)
         self._clock = wait_clock.WaitClock(self._wait, saved["clock"] if saved else None)
         self.sample_rate, self._room = (saved["rate"], saved["room"]) if saved else (1.0, NO_LIMIT)
         self._pulled_in_at, self._run_length = saved["pulled_in_at"] if saved else 0, _LONG_RUN
@@ -88,11 +89,10 @@ class Join:
         self._desks, self._agenda = np.zeros(1, labelling.DESK), np.empty((agenda.COLUMNS, 0), np.int64)
         self.desk: Any = self._desks[0]
         self.desk["most_classes"], self.desk["is_wait_stated"] = config.max_classes, bool(config.label_wait)
+        self.desk["waits_until"] = np.inf
         if saved:
-            for name in STORED_TALLIES:
-                ledger.tally[name] = saved["tallies"][name]
-            ledger.cursors[:], self.desk["now"] = ledger.places_of(saved["cursors"]), saved["now"]
-            self.desk["joined"], self.desk["strays"] = saved["heard"]
+            ledger.take_up(saved["tallies"], saved["cursors"])
+            self.desk["now"], self.desk["joined"], self.desk["strays"] = saved["now"], *saved["heard"]
         self.desk["is_timed"] = self._floods.now["is_timed"]
         self._respell(Spellings(classes, saved["spellings"] if saved else ()))
 
@@ -101,7 +101,7 @@ class Join:
             "spellings": self.spellings.labels,
             "tallies": {name: int(self.ledger.tally[name]) for name in STORED_TALLIES},
             "cursors": self.ledger.numbers_at(self.ledger.cursors),
-            "kinds": self._kinds.state(),
+            "kinds": self.kinds.state(),
             "clock": self._clock.state(),
             "rate": self.sample_rate,
             "room": self._room,
@@ -131,11 +131,16 @@ class Join:
     def room_for_labels(self) -> int:
         return min(self._limit, self._room)
 
-    def tell(self, batch: Batch, start: int, most: int) -> Told:
-        """The next records, as far as events can be told from label messages before some of them have been joined."""
+    def tell(self, batch: Batch, start: int, most: int, keys: Keys | None = None) -> Told:
+        """The next records, as far as events can be told from label messages before some of them have been joined.
+
+        Labels that another shard offers have only `keys`, and no ids or streams.
+        """
         most = self.reviews.room(batch.labels.codes[start : start + min(most, self._run_length)] >= 0)
         if start or len(batch) > most:
             batch = batch[start : start + most]
+        if keys is not None:
+            return Told(batch, batch.kinds, keys.ids[start : start + most], keys.streams[start : start + most])
         ids, streams = keys_of(batch.ids), keys_of(batch.streams.values)[batch.streams.codes]
         sought = np.where(batch.names_stream, streams, ANY_STREAM)
 
@@ -143,11 +148,11 @@ class Join:
             found = self._match(ids[position], sought[position])
             return None if position and (found != "none" or ids[position] in ids[:position]) else found
 
-        count = len(told := self._kinds.tell(batch, match))
+        count = len(told := self.kinds.tell(batch, match))
         # Records that are hard to tell apart cut a run short, and tend to come together.
         self._run_length = 4 * count if count < len(batch) else max(self._run_length, 4 * count)
-        keys = np.where(told == EVENT, streams[:count], sought[:count])
-        return Told(batch if count == len(batch) else batch[:count], told, ids[:count], keys)
+        streams = np.where(told == EVENT, streams[:count], sought[:count])
+        return Told(batch if count == len(batch) else batch[:count], told, ids[:count], streams)
 
     def run(self, told: Told, contents: Ints, clocks: Floats) -> Agenda:
         """There is a fingerprint of its content for each record that is an event, and a clock for every record."""
@@ -180,9 +185,9 @@ class Join:
             if added:
                 self._counts[name], desk[name] = self._counts[name] + added, 0
         rows, labels, uses, replaced, positions = self._agenda[:, : desk["items"]].copy()
-        is_repeat = records[rules.VERDICT] == rules.REPEATED
+        is_repeat, is_stray = records[rules.VERDICT] == rules.REPEATED, records[rules.VERDICT] == rules.STRAY
         heard = records[rules.JOINED : rules.STRAYS + 1].T.take(positions[labels == agenda.PREDICT], 0)
-        return Agenda(rows, labels, uses, replaced, positions, sorted(refusals.items()), is_repeat, heard)
+        return Agenda(rows, labels, uses, replaced, positions, sorted(refusals.items()), is_repeat, is_stray, heard)
 
     def review(self, is_needed: bool) -> tuple[bool, bool]:
         """Returns whether the pacing has taken another course, and whether a flood of labels calls for relearning."""
@@ -240,7 +245,9 @@ class Join:
         if self.fullness < 0.5:
             self.sample_rate = min(1.0, self.sample_rate * RATE_RECOVERY)
         self._set_limits()
-        self._counts["labels_unmatched"] += limits.expire_early_labels(ledger, usual, self._wait)
+        self._counts["labels_unmatched"] += limits.expire_early_labels(
+            ledger, min(usual, self.desk["waits_until"]), self._wait
+        )
         ledger.pass_the_settled()
         first = ledger.entries[ledger.cursors[WAITS] :][:1]
         is_due = tally["numbers"] >= self._pulled_in_at + tally["open"] // 8

@@ -39,7 +39,7 @@ from driftchain.streams.event import EVENT
 
 MOST_ITEMS_PER_RECORD: Final = 3 + STRATA + wait_clock.WAITS_PER_WITNESS
 MOST_CHANGES_PER_RECORD: Final = 3 + MOST_ITEMS_PER_RECORD
-TAKEN, REPEATED, TOO_MANY_CLASSES, AMBIGUOUS_LABEL = range(4)
+TAKEN, STRAY, REPEATED, TOO_MANY_CLASSES, AMBIGUOUS_LABEL = range(5)
 # The rows of the records' table.
 KIND, ID, STREAM, SPELLING, CONTENT, STATES_TIME, JOINED, STRAYS, VERDICT = range(9)
 # So many labels that wait for their events are history that was loaded first, and not a race between two topics.
@@ -141,8 +141,11 @@ def take_records(
                 cursors[TIMES] += 1
             first = _first_deadline(entries, tally, cursors, clock.wait)
             for _ in range(wait_clock.vote(clock, time, first, tally.open)):
+                if desk.waits_until <= first:
+                    break
                 attend(cursors[WAITS], whole(ENDED), no_label, *at_hand, lessons)
-                if time <= _first_deadline(entries, tally, cursors, clock.wait):
+                first = _first_deadline(entries, tally, cursors, clock.wait)
+                if time <= first:
                     clock.witnesses = clock.lead = 0  # the next waits need witnesses of their own
                     break
 
@@ -191,6 +194,7 @@ def take_records(
                     entry.delay, entry.is_dated = time - entry.since, is_dated
                     tally.early_labels += 1
                 touch(entries, early, tally, changed)
+                records[VERDICT, position] = STRAY * (entries[early].label != spelling)
                 entries[early].label = spelling
                 if tally.early_labels > desk.most_early:
                     return position + 1

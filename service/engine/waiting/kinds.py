@@ -46,6 +46,15 @@ class Kinds:
             "has_seen_a_label": self._has_seen_a_label,
         }
 
+    def learn_from_shard(self, other: Saved) -> None:
+        """A label's event may have gone to another shard, and with it what the label's shape would have shown."""
+        if other["late_streams"] and not self._late_streams:
+            self._event_fields.clear()
+        _remember(self._late_streams, other["late_streams"])
+        _remember(self._label_fields, other["label_fields"])
+        self._event_fields -= self._label_fields
+        self._has_seen_a_label |= other["has_seen_a_label"]
+
     def tell(self, batch: Batch, match: Callable[[int], Match | None]) -> Ints:
         """The kinds of the first records, up to one for which `match` is needed and cannot say yet.
 

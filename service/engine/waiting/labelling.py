@@ -39,6 +39,7 @@ DESK = np.dtype(
         ("assumed", "i8"),  # the spelling of `unlabelled_as`, or -1
         ("guess", "i8"),  # that of a lesson which falls due with no label, or -1
         ("is_wait_stated", "?"),
+        ("waits_until", "f8"),  # no wait ends after this event time
         ("even_rate", "f8"),  # only this share of new events may wait
         ("most_waiting", "i8"),
         ("most_open", "i8"),

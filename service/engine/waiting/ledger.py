@@ -4,7 +4,7 @@ The entries lie in order of arrival, on the scratch disk once there are many. On
 the ledger is compacted, so nothing may depend on where an entry lies or on which dead ones are left.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Final
@@ -21,6 +21,7 @@ from driftchain.service.engine.waiting.entry import (
     NONE,
     OPEN,
     SETTLED,
+    WHOLE_ENTRY,
     Places,
     Records,
     has_row,
@@ -55,6 +56,7 @@ class Ledger:
         self.cursors = np.zeros(CURSORS, np.int64)
         self._changed = np.zeros(0, np.int32)  # the places of entries that a page has in an older form
         self._copies: list[Records] = []  # of such entries, taken while they were still in memory
+        self._changes = self._numbers_written = 0  # how many changes those stand for, and the entries by the last page
         # For each served row in memory, the place of its entry; and the rows that may be used again.
         self.owners, self._free = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
@@ -129,20 +131,22 @@ class Ledger:
     def unwritten(self) -> int:
         """About how many entries the next pages must have."""
         return int(
-            sum(map(len, self._copies))
-            + self.tally["changed"]
-            + min(self.tally["size"] - self.tally["written_to"], self.most_live)
+            self._changes + self.tally["changed"] + min(self.tally["numbers"] - self._numbers_written, self.most_live)
         )
 
-    def take_changed(self) -> list[Records]:
-        """Copies of the entries that have changed since a page had them, oldest first."""
+    def take_changed(self) -> Records:
+        """The entries that have changed since a page had them, as they were last."""
         self._copy_changed()
-        copies, self._copies = self._copies, []
-        return copies
+        copies = np.concatenate([each.view(WHOLE_ENTRY) for each in (self.entries[:0], *self._copies)]).view(ENTRY)[
+            ::-1
+        ]
+        self._copies, self._changes = [], 0
+        return copies.take(np.unique(copies["number"], return_index=True)[1])
 
     def take_new(self) -> Ints:
         """The places of the entries that no page has."""
         start, self.tally["written_to"] = self.tally["written_to"], self.tally["size"]
+        self._numbers_written = int(self.tally["numbers"])
         return np.arange(start, self.tally["size"])
 
     def close_together(self, places: Ints) -> Iterator[slice]:
@@ -190,6 +194,12 @@ class Ledger:
         self._grow(count + count // 8)
         self.tally["size"] = self.tally["written_to"] = count
 
+    def take_up(self, tallies: Mapping[str, int], cursors: Ints) -> None:
+        """A restore's last step. The cursors are numbers of entries."""
+        for name in STORED_TALLIES:
+            self.tally[name] = tallies[name]
+        self.cursors[:], self._numbers_written = self.places_of(cursors), tallies["numbers"]
+
     def chain(self) -> None:
         self._heads = np.full((2, 1 << (len(self._links) // 2).bit_length()), NONE, np.int32)
         for first, part in self.parts():
@@ -201,6 +211,7 @@ class Ledger:
 
     def _copy_changed(self) -> None:
         if self.tally["changed"]:
+            self._changes += int(self.tally["changed"])
             entries, self.tally["changed"] = self.entries.take(np.unique(self._changed[: self.tally["changed"]])), 0
             self._copies.append(entries.compress(entries["is_written"]))
 

@@ -34,6 +34,14 @@ class ServedRows(Served):
         self.cells, self.traits = grown(self.cells, 0, columns, fill=np.nan), grown(self.traits, 0, traits, fill=np.nan)
         self.probabilities, self.shares = grown(self.probabilities, 0, classes), grown(self.shares, 0, classes)
 
+    @classmethod
+    def blank(cls, like: "ServedRows", count: int) -> "ServedRows":
+        """So many rows of events that had no answer."""
+        own = cls(*like.inputs.shape[1:])
+        for name in _ARRAYS:
+            setattr(own, name, grown(getattr(own, name), count))
+        return own
+
     def store(self, rows: Ints, encoded: Encoded, streams: Ints, times: Floats, is_repeat: Mask) -> None:
         """Put events in these rows. The memory has had a repeated one already."""
         self.cells[rows], self.streams[rows], self.times[rows] = encoded.cells, streams, times
@@ -76,17 +84,17 @@ class ServedRows(Served):
     def move(self, moves: Moves) -> None:
         """Over to another model, whose blend cannot learn from these inputs."""
         self.cells, self.traits = (
-            _moved(self.cells, moves["columns"], np.nan),
-            _moved(self.traits, moves["traits"], np.nan),
+            moved(self.cells, moves["columns"], np.nan),
+            moved(self.traits, moves["traits"], np.nan),
         )
         self.streams, self.baselines = (
             _followed(self.streams, moves["streams"]),
             _followed(self.baselines, moves["classes"]),
         )
         has_lost = np.delete(self.probabilities, _inside(moves["classes"], self.probabilities), 1).any(axis=1)
-        self.probabilities = _moved(self.probabilities, moves["classes"], 0)
+        self.probabilities = moved(self.probabilities, moves["classes"], 0)
         self.probabilities[has_lost] = 0
-        self.shares = _moved(self.shares, moves["classes"], 0)
+        self.shares = moved(self.shares, moves["classes"], 0)
         self.inputs = np.zeros((len(self.inputs), moves["outputs"], self.inputs.shape[2]), np.float32)
         self.steps = np.minimum(self.steps, moves["step"])
         self.known[:] = self.stamps[:] = 0
@@ -114,10 +122,10 @@ def _inside(sources: Ints, table: Floats) -> Ints:
     return sources.compress((sources >= 0) & (sources < table.shape[1]))
 
 
-def _moved(table: Reals, sources: Ints, empty: float) -> Reals:
-    moved = np.full((len(table), len(sources)), empty, table.dtype)
-    moved[:, (sources >= 0) & (sources < table.shape[1])] = table[:, _inside(sources, table)]
-    return moved
+def moved(table: Reals, sources: Ints, empty: float) -> Reals:
+    taken = np.full((len(table), len(sources)), empty, table.dtype)
+    taken[:, (sources >= 0) & (sources < table.shape[1])] = table[:, _inside(sources, table)]
+    return taken
 
 
 def _followed(numbers: Ints, sources: Ints) -> Ints:

@@ -2,10 +2,11 @@
 
 A page has the entries that were added or changed since the page before, so reading the log in order restores the
 ledger. A snapshot only names the pages. The log is cleaned from its front: what still lives in the first page is
-written again, and that page is dropped. When pages are written changes no output.
+written again, and that page is dropped. When pages are written changes no output. A follower writes them at the
+same points as the owner, and gets the same bytes, so they may not depend on batching or on when it was restored.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, TypedDict
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from driftchain.models.arrays import Ints, grown
 from driftchain.service.engine.waiting import changes, pages
-from driftchain.service.engine.waiting.entry import ENTRY, IN_MEMORY, NONE, Records
+from driftchain.service.engine.waiting.entry import ENTRY, IN_MEMORY, NONE, WHOLE_ENTRY, Records
 from driftchain.service.engine.waiting.ledger import Ledger
 from driftchain.service.engine.waiting.pages import Shape
 from driftchain.service.engine.waiting.served import ServedRows
@@ -34,7 +35,6 @@ CLEANED_AT_ONCE = 8 << 20  # and twice as much as is being added or changed
 # However little disk there is, so many events may wait.
 LEAST_ROOM = 100_000
 _RESTORED_AT_ONCE = 1 << 19
-_WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # numpy copies named fields one by one
 _LONGEST_HEAD = 64 << 20  # or else its length is damaged
 _DISK_PER_ENTRY = 4 * ENTRY.itemsize  # in the ledger, which grows by half, and in two pages
 
@@ -70,10 +70,15 @@ class Store:
             shelf.hold("store", ())
 
     def state(self, stands_alone: bool) -> Saved:
-        self.write_pages()
+        if self.has_unwritten:
+            self.write_pages()
         contents = [np.frombuffer(self._shelf.whole(id), np.uint8) for id in self.page_ids] if stands_alone else None
         ids = np.array(self.page_ids, np.int64).reshape(-1, len(PageId._fields))
         return {"pages": ids, "contents": contents, "serial": self._serial, "changes": self._changes.state()}
+
+    @property
+    def has_unwritten(self) -> bool:
+        return bool(self.ledger.unwritten or self.ledger.tally["rows"])
 
     @property
     def page_ids(self) -> list[PageId]:
@@ -113,6 +118,12 @@ class Store:
         """For an archive that has lost this page."""
         self._pages[id.serial] = self._pages[id.serial]._replace(id=self._shelf.put(id.serial, self._shelf.whole(id)))
 
+    def find_pages_at(self, offsets: Mapping[int, int]) -> None:
+        """Another has put pages of these names in the archive, at these offsets."""
+        for name, offset in offsets.items():
+            if (page := self._pages.get((id := PageId(name, offset)).serial)) and page.id.name == name:
+                self._pages[id.serial] = page._replace(id=id)
+
     def tidy(self) -> None:
         rows, open_rows = self.ledger.reclaim_rows()
         is_due = rows > ROWS_IN_MEMORY or self.ledger.unwritten > CHANGED_ENTRIES
@@ -149,11 +160,13 @@ class Store:
     def write_pages(self) -> None:
         """Afterwards the pages have every entry and row."""
         ledger = self.ledger
-        changed = [(np.full(len(entries), NONE), entries) for entries in ledger.take_changed()]
-        dropped, taken_back = self._clean(sum(len(entries) for _, entries in changed))
+        changed = ledger.take_changed()
+        dropped, taken_back = self._clean(len(changed))
         ledger.reclaim_rows()
         shape, new = self._shape, np.union1d(taken_back, ledger.take_new()) if len(taken_back) else ledger.take_new()
-        for places, entries in _gathered(chain(changed, self._living(new)), CHANGED_ENTRIES):
+        for places, entries in _gathered(
+            chain([(np.full(len(changed), NONE), changed)], self._living(new)), CHANGED_ENTRIES
+        ):
             self._write(places, entries, shape)
         ledger.owners[:], ledger.tally["rows"], ledger.tally["free"] = NONE, 0, 0
         for serial in dropped:
@@ -162,6 +175,19 @@ class Store:
             vars(self).pop(outdated, None)
         self._changes.forget_until(min((page.shape.version for page in self._pages.values()), default=shape.version))
         self._shelf.hold("store", self.page_ids)
+
+    def empty_successor(self) -> "Store":
+        """On the same shelf, which lets this one's pages go unless somebody else holds them."""
+        successor = Store(self._shelf, self.served.inputs.shape[1], self._input_names)
+        successor._serial = self._serial
+        return successor
+
+    def write_entries(self, places: Ints, entries: Records) -> None:
+        """For a store that is filled from others. The rows of those that have any are in memory."""
+        self.ledger.entries[places] = entries
+        self.ledger.count(places, 1)
+        self._write(places, entries, self._shape)
+        self.ledger.leave_memory()
 
     def _living(self, places: Ints) -> Iterator[tuple[Ints, Records]]:
         for part in self.ledger.close_together(places):
@@ -175,6 +201,7 @@ class Store:
             has_row, ledger = part["page"] == IN_MEMORY, self.ledger.entries
             rows, is_new = part["row"][has_row], ~part["is_written"]
             part["page"][has_row], part["row"][has_row] = self._serial, np.arange(len(rows))
+            part["row"][part["page"] == NONE] = NONE
             content = pages.packed(part, shape, self.served, rows, part["number"][has_row])
             id = self._shelf.put(self._serial, content)
             self._pages[self._serial] = Page(id, shape, pages.rows_start(content), len(content))
@@ -273,4 +300,4 @@ def _gathered(parts: Iterable[tuple[Ints, Records]], least: int) -> Iterator[tup
         if count >= (least if part else 1):
             places, entries = zip(*waiting, strict=True)
             waiting, count = [], 0
-            yield np.concatenate(places), np.concatenate([each.view(_WHOLE_ENTRY) for each in entries]).view(ENTRY)
+            yield np.concatenate(places), np.concatenate([each.view(WHOLE_ENTRY) for each in entries]).view(ENTRY)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
-from driftchain.service.runtime.recovery import new_engine
+from driftchain.service.runtime.saving import new_engine
 from driftchain.streams.records import Start
 from driftchain.streams.state.shelf import Shelf
 
