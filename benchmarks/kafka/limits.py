@@ -56,7 +56,11 @@ def generate(first: int, streams: np.ndarray, labelled: float, late: float) -> I
 
 
 def peak_megabytes(replica: Process) -> int:
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{replica.popen.pid}/status").read_text())[1]) * 1024 // 10**6
+    return (
+        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{replica.family()[1].pid}/status").read_text())[1])
+        * 1024
+        // 10**6
+    )
 
 
 def soak(address: str, events: int) -> bool:

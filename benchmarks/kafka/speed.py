@@ -155,7 +155,7 @@ class Bench:
             output = Partition(deployment.settings.kafka.topic("m", "predictions"), 0)
             received: list[float] = []
             with contextlib.closing(Reader(deployment.settings.kafka, {output: 0})) as reader:
-                sending = pool.submit(deployment.send, _paced(values, rate))
+                sending = pool.submit(deployment.send, paced(values, rate))
                 while len(received) < len(values):
                     count = len(reader.poll(60).get(output, []))
                     assert count, sending.exception()
@@ -194,7 +194,7 @@ class Bench:
             return commit_rate(self._committed(*(f"{deployment.prefix}.{name}" for name in "ab")), 2 * len(self.values))
 
 
-def _paced(values: Sequence[bytes], rate: float) -> Iterator[bytes]:
+def paced(values: Sequence[bytes], rate: float) -> Iterator[bytes]:
     started, burst = time.perf_counter(), max(1, int(rate / 200))
     for start in range(0, len(values), burst):
         time.sleep(max(0.0, started + start / rate - time.perf_counter()))

@@ -78,9 +78,9 @@ class Model:
 
     def backlog(self, waiting: Waiting) -> tuple[float, float]:
         """Events a second, and the bytes read from the disk for each. The replica is frozen while they are sent."""
-        self.replica.popen.send_signal(signal.SIGSTOP)
+        self.replica.signal_all(signal.SIGSTOP)
         self.deployment.send(self.events.mixed(TIMED, waiting))
-        self.replica.popen.send_signal(signal.SIGCONT)
+        self.replica.signal_all(signal.SIGCONT)
         started, before = time.perf_counter(), disk_reads(self.replica)
         self.deployment.await_answers(seconds=3600)
         return TIMED / (time.perf_counter() - started), (disk_reads(self.replica) - before) / TIMED
@@ -122,7 +122,7 @@ def beside(usual: Model, full: Model, waiting: Waiting) -> dict[str, Any]:
 
 
 def disk_reads(replica: Process) -> int:
-    return int(re.search(r"\nread_bytes: (\d+)", Path(f"/proc/{replica.popen.pid}/io").read_text())[1])
+    return int(re.search(r"\nread_bytes: (\d+)", Path(f"/proc/{replica.family()[1].pid}/io").read_text())[1])
 
 
 def bytes_under(folder: Path, pattern: str) -> int:
@@ -188,7 +188,7 @@ def run(count: int) -> dict[str, Any]:
 
 def unnamed_bytes(replica: Process, folder: Path) -> int:
     """Of the files that it has mapped there."""
-    files = [fd for fd in Path(f"/proc/{replica.popen.pid}/fd").iterdir() if fd.exists() and fd.is_file()]
+    files = [fd for fd in Path(f"/proc/{replica.family()[1].pid}/fd").iterdir() if fd.exists() and fd.is_file()]
     return sum({fd.stat().st_ino: fd.stat().st_size for fd in files if fd.readlink().is_relative_to(folder)}.values())
 
 

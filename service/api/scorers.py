@@ -5,8 +5,9 @@ import socket
 import struct
 import time
 from collections.abc import Sequence
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 
@@ -23,11 +24,12 @@ _LENGTH = struct.Struct("!i")  # as multiprocessing frames a message
 _LONGEST_EDITION = 1 << 17
 
 
-class Scorer:
-    def __init__(self, edition: Edition, place: Place, connection: socket.socket, process: ShardProcess) -> None:
-        self.edition, self.place, self._connection, self._process = edition, place, connection, process
+class Scorer(asyncio.Protocol):
+    def __init__(self, edition: Edition, place: Place, process: ShardProcess) -> None:
+        self.edition, self.place, self._process = edition, place, process
         self._is_busy = self._is_retired = False
-        connection.setblocking(False)
+        self._transport: asyncio.Transport
+        self._reply, self._replied = bytearray(), asyncio.Future[bool]()
 
     @property
     def stale_seconds(self) -> float:
@@ -45,40 +47,48 @@ class Scorer:
         self._is_busy = True
 
     async def score(self, batch: Batch) -> list[bytes]:
-        loop, request = asyncio.get_running_loop(), ForkingPickler.dumps(batch)
-        try:
-            async with asyncio.timeout(ANSWER_SECONDS):
-                await loop.sock_sendall(self._connection, _LENGTH.pack(len(request)) + request)
-                reply = bytearray()
-                while len(reply) < _LENGTH.size or len(reply) < _LENGTH.size + _LENGTH.unpack_from(reply)[0]:
-                    if not (part := await loop.sock_recv(self._connection, 1 << 16)):
-                        raise EOFError
-                    reply += part
-        except (EOFError, OSError):
-            self._is_retired = True
-            raise Refused(503, "the model's copy has stopped answering, and is being made again") from None
-        finally:
-            self._is_busy = False
-            if self._is_retired:
-                self._connection.close()
-        return msgspec.msgpack.decode(memoryview(reply)[_LENGTH.size :], type=list[bytes])
+        loop, request, self._reply = asyncio.get_running_loop(), ForkingPickler.dumps(batch), bytearray()
+        self._replied, deadline = loop.create_future(), loop.call_later(ANSWER_SECONDS, self._transport.abort)
+        if is_open := not self._transport.is_closing():
+            self._transport.write(_LENGTH.pack(len(request)) + request)
+        has_replied = is_open and await self._replied
+        deadline.cancel()
+        self._is_busy = False
+        if self._is_retired:
+            self._transport.close()
+        if not has_replied:
+            raise Refused(503, "the model's copy has stopped answering, and is being made again")
+        return msgspec.msgpack.decode(memoryview(self._reply)[_LENGTH.size :], type=list[bytes])
 
     def retire(self) -> None:
         self._is_retired = True
         if not self._is_busy:
-            self._connection.close()
+            self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._reply += data
+        if len(self._reply) >= _LENGTH.size and len(self._reply) == _LENGTH.size + _LENGTH.unpack_from(self._reply)[0]:
+            self._replied.set_result(True)
+
+    def connection_lost(self, _: Exception | None) -> None:
+        if not self._replied.done():
+            self._replied.set_result(False)
 
 
 class Scorers:
     def __init__(self, model: str, processes: Sequence[ShardProcess]) -> None:
         self._model, self._processes = model, processes
         self._scorers: dict[Place, Scorer] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
         self._serials, self._changed_at = [0] * len(processes), 0.0
 
     def listen(self) -> None:
         for process in self._processes:
             if process.copies:
-                asyncio.get_running_loop().add_reader(process.copies, self._take, process, process.copies)
+                asyncio.get_running_loop().add_reader(process.copies, self._receive, process, process.copies)
 
     @property
     def current(self) -> list[Scorer]:
@@ -107,21 +117,29 @@ class Scorers:
             raise Refused(503, f"this replica has not loaded {what} yet")
         raise Refused(503, f"this replica neither owns nor follows {what}; if that lasts, raise standbys or unset it")
 
-    def _take(self, process: ShardProcess, announcements: socket.socket) -> None:
+    def _receive(self, process: ShardProcess, announcements: socket.socket) -> None:
         message, files, _, _ = socket.recv_fds(announcements, _LONGEST_EDITION, 1)
-        edition, number = msgspec.msgpack.decode(message, type=Edition), process.shard.number
-        connection = socket.socket(fileno=files[0]) if files else None
+        task = asyncio.create_task(self._take(process, msgspec.msgpack.decode(message, type=Edition), files))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.remove)
+
+    async def _take(self, process: ShardProcess, edition: Edition, files: list[int]) -> None:
+        number, scorer = process.shard.number, None
+        if place := edition.place:
+            _, scorer = await asyncio.get_running_loop().create_unix_connection(
+                partial(Scorer, edition, place, process), sock=socket.socket(fileno=files[0])
+            )
         if edition.serial < self._serials[number]:  # two copies can overtake each other
-            if connection:
-                connection.close()
+            if scorer:
+                scorer.retire()
             return
-        self._serials[number], place = edition.serial, edition.place
+        self._serials[number] = edition.serial
         if place and place.generation > max((each.generation for each in self._scorers), default=0):
             self._changed_at = time.monotonic()
         for each in [each for each in self._scorers if (each == place if place else each.number == number)]:
             self._scorers.pop(each).retire()
-        if place and connection:
-            self._scorers[place] = Scorer(edition, place, connection, process)
+        if scorer:
+            self._scorers[scorer.place] = scorer
         oldest = min((each.place.generation for each in self.current), default=0)
         for each in [each for each in self._scorers if each.generation < oldest]:
             self._scorers.pop(each).retire()

@@ -15,7 +15,6 @@ from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.output import joined
 from driftchain.service.engine.shards import dividing
 from driftchain.service.runtime.checkpoints import Checkpoints
-from driftchain.service.runtime.saving import load_engine, save_engine
 from driftchain.service.runtime.status import ModelStatus
 from driftchain.streams.kafka.cluster import Cluster
 from driftchain.streams.kafka.consumer import starting_positions
@@ -81,7 +80,7 @@ def _bequeath(engines: list[Engine], heir: Checkpoints, place: Place, positions:
     if number < old:
         engine, sequence = engines[number], 0
     else:
-        engine = load_engine(save_engine(engines[number % old], waiting="none"), heir.shelf)[0]
+        engine = dividing.copy_of(engines[number % old], heir.shelf)
         sequence = heir.read().latest
     partitions = (
         partition for topic in share_of(positions, number, place.shards).values() for partition in topic.offsets

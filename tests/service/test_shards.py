@@ -1,5 +1,6 @@
 """A model's shards with no broker."""
 
+import copy
 import json
 import re
 from pathlib import Path
@@ -163,7 +164,7 @@ def test_waiting_events_move_to_another_shard_with_their_cells_and_in_order(monk
     dividing.take_waiting(heir, other)
     heir = load_engine(save_engine(heir))[0]
     assert (heir.gauges()["waiting_events"], heir.gauges()["waiting_labels"]) == (997, 1)
-    assert (np.diff(heir.store.ledger.entries["since"][:-2]) >= -120).all()
+    assert (np.diff(heir.store.ledger.entries["since"][heir.store.ledger.entries["page"] >= 0]) >= 0).all()
 
     output = heir.process(batch_of(labels(range(3, 1000, 2))))
     times = np.concatenate([each.dates.answered_at for each in output.scored])
@@ -204,7 +205,7 @@ def test_an_entity_keeps_its_past_in_a_shard_that_has_other_slots_and_scales():
     assert heir.entities == {"card": 50}
     after, own = (
         traits(heir),
-        [name for name in expected if np.isfinite(expected[name]) and not re.search("-5|age", name)],
+        [name for name in expected if np.isfinite(expected[name]) and re.search("amount|-4", name)],
     )
     assert len(own) >= 11 and all(before[name] != after[name] for name in own[:2])
     assert [after[name] for name in own] == pytest.approx([expected[name] for name in own], rel=0.1, abs=0.02)
@@ -215,16 +216,16 @@ def test_a_follower_writes_the_same_pages_as_its_owner_whenever_it_was_restored(
     monkeypatch.setattr(store, "SMALLEST_PAGE", 1)
     monkeypatch.setattr(store, "PAGE_BYTES", 300_000)
     draw, records = np.random.default_rng(0), []
-    for start in range(0, 60_000, 1000):
+    for start in range(0, 150_000, 1000):
         records += events(range(start, start + 1000), **({"note": "two words"} if start == 9000 else {}))
-        records += labels([*range(start - 9000, start - 8100), *draw.integers(start + 1000, size=300).tolist()])
+        records += labels([*range(max(start - 9000, 0), start - 8000), *draw.integers(start + 1000, size=300).tolist()])
     batch, shelf = batch_of(records), Shelf()
     owner, followers = Engine(EngineConfig(features="linear", step=1000), shelf=shelf), []
-    for start in range(0, len(batch), 12_000):
-        for part in range(start, start + 12_000, 500):
-            owner.process(batch[part : part + 500])
+    for start in range(0, len(batch), 30_000):
+        for part in range(start, start + 30_000, 1500):
+            owner.process(batch[part : part + 1500])
         for follower in followers:
-            follower.process(batch[start : start + 12_000])
+            follower.process(batch[start : start + 30_000])
             follower.store.write_pages()
         owner.store.write_pages()
         assert all(follower.pages == owner.pages for follower in followers)

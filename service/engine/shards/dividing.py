@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,19 @@ from driftchain.service.engine.output import Output, joined
 from driftchain.service.engine.shards import stray_labels
 from driftchain.service.engine.shards.merging import Waiting, merge
 from driftchain.service.engine.shards.peers import Peers
-from driftchain.streams.state.snapshots import Place
+from driftchain.service.engine.waiting.ledger import STORED_TALLIES
+from driftchain.service.engine.waiting.store import Store
+from driftchain.streams.state.shelf import Shelf
+from driftchain.streams.state.snapshots import Place, seal, unseal
+
+
+def copy_of(engine: Engine, shelf: Shelf) -> Engine:
+    """It has no waiting events, but knows all that the engine does of how labels come."""
+    waiting, numbers = engine.waiting_state(stands_alone=False), int(engine.store.ledger.tally["numbers"])
+    waiting["store"] = Store(Shelf(), 1, []).state(stands_alone=False)
+    waiting["join"]["tallies"] = dict.fromkeys(STORED_TALLIES, 0) | {"numbers": numbers}
+    state = engine.state(waiting="none") | {"waiting": waiting}
+    return Engine(engine.config, unseal(seal(state), dict[str, Any]), shelf=shelf)
 
 
 def take_place(engine: Engine, place: Place, own_counts: Mapping[str, int]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from driftchain.models.arrays import Floats, Ints
 from driftchain.service.engine.waiting import join
-from driftchain.service.engine.waiting.entry import ENTRY, IN_MEMORY, NONE, SETTLED
+from driftchain.service.engine.waiting.entry import EARLY_LABEL, ENTRY, IN_MEMORY, NONE, SETTLED
 from driftchain.service.engine.waiting.ledger import CURSORS, STORED_TALLIES, TIMES, Ledger
 from driftchain.service.engine.waiting.store import ROWS_IN_MEMORY, Store
 
@@ -70,11 +70,13 @@ def merge(own: Waiting, other: Waiting, into: Store, between_pages: Callable[[],
 
 def _living(ledger: Ledger) -> tuple[Ints, Floats, int]:
     """Their places, times that keep their order, and how many are settled and have no row."""
-    places, starts, rowless = [np.zeros(0, np.int64)], [np.zeros(0)], 0
+    places, starts, are_events, rowless = [np.zeros(0, np.int64)], [np.zeros(0)], [np.zeros(0, bool)], 0
     for first, part in ledger.parts():
         is_live = ledger.are_live(part)
         places.append(first + is_live.nonzero()[0])
-        starts.append(np.nan_to_num(part["since"][is_live], nan=-np.inf))
+        are_events.append(part["state"][is_live] != EARLY_LABEL)
+        starts.append(np.nan_to_num(part["since"][is_live][are_events[-1]], nan=-np.inf))
         rowless += int(np.count_nonzero(is_live & (part["state"] == SETTLED) & ~ledger.have_rows(part)))
-    # One time far ahead must not send all that follow it to the end.
-    return np.concatenate(places), np.sort(np.concatenate(starts)), rowless
+    # Sorted, since one time far ahead must not send all that follow it to the end. A label goes with the last event.
+    times = np.append(-np.inf, np.sort(np.concatenate(starts)))
+    return np.concatenate(places), times[np.concatenate(are_events).cumsum()], rowless

@@ -1,0 +1,147 @@
+"""One model on several shards, Kafka to Kafka: speed, processor time for each event, and the quality of its answers.
+
+python -m benchmarks.kafka.shards DATA_FOLDER [--only speed quality] [--copies 4]
+
+One replica runs all the shards, and shares the machine with the broker. For the speed, weather_aus_full is sent several
+times over, each copy later in time, to eight partitions by stream. Either each event has its label, or that comes a
+day later in a message of its own, keyed by id, so that it mostly lands on another shard than its event.
+"""
+
+import argparse
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+from msgspec.structs import replace
+from sklearn.metrics import average_precision_score, log_loss
+
+from benchmarks.kafka.speed import paced
+from benchmarks.rare import handbook_test_set
+from benchmarks.suite import DataSet, print_row
+from driftchain.streams.decode.topics import TopicConfig
+from driftchain.streams.event import LABEL
+from driftchain.streams.kafka.producer import write_all
+from driftchain.streams.messages import event_record
+from tests.harness.deployment import Deployment, Process, local_broker
+from tests.harness.real_parts import wait_for
+
+PARTS, PARTITIONS, ROUNDS = ("speed", "quality"), 8, 3
+PLAIN = TopicConfig.model_validate({})
+
+
+@contextlib.contextmanager
+def serving(address: str, shards: int, **model: object) -> Iterator[tuple[Deployment, Process]]:
+    with Deployment(address, {"m": {"shards": shards, **model}}) as deployment:
+        yield deployment, deployment.serve()
+
+
+def messages(data: DataSet, is_delayed: bool, copies: int = 1) -> Iterator[tuple[bytes, bytes]]:
+    span, records = np.ptp(data.batch.times) + 86_400, list(data.records() if is_delayed else data.batch)
+    for copy in range(copies):
+        for record in records:
+            own = replace(record, id=f"{copy}-{record.id}", time=record.time and record.time + copy * span)
+            key, value = event_record(own, PLAIN)
+            yield own.id.encode() if own.kind == LABEL else key, value
+
+
+def timed(address: str, topic: str, shards: int, events: int) -> tuple[float, float, float]:
+    """Events a second, and the microseconds of processor time for each in the replica and in the whole machine."""
+    with serving(address, shards, topics=[topic]) as (deployment, replica):
+        replica.await_log("serving", shards)
+        family, started, machine = replica.family(), time.perf_counter(), sum(psutil.cpu_times()[:3])
+        before = sum(sum(each.cpu_times()[:2]) for each in family)
+        wait_for(lambda: deployment.lag() == 0, "the backlog", 600, every=0.25)
+        seconds, used = time.perf_counter() - started, sum(sum(each.cpu_times()[:2]) for each in family) - before
+        machine = sum(psutil.cpu_times()[:3]) - machine
+        wait_for(lambda: replica.metric("driftchain_labels_learned_total") == events, "every label", 60, every=0.5)
+        assert not replica.metric("driftchain_errors_total")
+        return events / seconds, 1e6 * used / events, 1e6 * machine / events
+
+
+def speed(home: Deployment, folder: Path, copies: int) -> None:
+    data, address = DataSet.load(folder, "weather_aus_full", "weather_aus"), home.settings.kafka.bootstrap_servers
+    print_row(
+        "labels",
+        "shards",
+        "events a second",
+        "to one shard's",
+        "µs an event",
+        "to one shard's",
+        "with the broker",
+        head=True,
+    )
+    for name, is_delayed in ("with events", False), ("a day later", True):
+        home.cluster.create_topic(topic := home.input(name[0]), PARTITIONS)
+        write_all(home.settings.kafka, home.partitions(topic), messages(data, is_delayed, copies))
+        counts, events = (1, 2, 4, 8), copies * len(data.batch)
+        turns = np.array(
+            [[timed(address, topic, n, events) for n in counts] for _ in range(1 if is_delayed else ROUNDS)]
+        )
+        for shards, (rate, own, whole), (gain, cost, _) in zip(
+            counts, np.median(turns, 0), np.median(turns / turns[:, :1], 0), strict=True
+        ):
+            print_row(name, shards, f"{rate:,.0f}", f"{gain:.2f}", f"{own:.1f}", f"{cost:.2f}", f"{whole:.1f}")
+
+
+def chances(address: str, shards: int, sent: list[tuple[bytes, bytes]], rate: float, data: DataSet) -> np.ndarray:
+    """Of the class 1, in the order of the data's rows. The input flows at this rate."""
+    with serving(address, shards, step=data.step) as (deployment, replica):
+        deployment.cluster.create_topic(deployment.input(), PARTITIONS)
+        replica.await_log("serving", shards)
+        write_all(deployment.settings.kafka, deployment.partitions(deployment.input()), paced(sent, rate))
+        wait_for(lambda: replica.metric("driftchain_labels_learned_total") == len(data.batch), "every label", every=0.5)
+        answers = {
+            answer["id"]: answer["probabilities"].get("1", 0.5 * (not answer["probabilities"]))
+            for answer in deployment.read()
+        }
+    return np.array([answers[f"0-{id}"] for id in data.batch.ids])
+
+
+def quality(home: Deployment, folder: Path) -> None:
+    address = home.settings.kafka.bootstrap_servers
+    print_row("set", "keys", "figure", "1 shard", "4 shards", "change", head=True)
+
+    def compare(
+        data: DataSet, keys: str, sent: list[tuple[bytes, bytes]], rate: float, figure: str, score: object
+    ) -> None:
+        one, four = (score(chances(address, shards, sent, rate, data)) for shards in (1, 4))
+        print_row(data.name, keys, figure, f"{one:.4f}", f"{four:.4f}", f"{four / one - 1:+.1%}")
+
+    data = DataSet.load(folder, "weather_aus")
+    labels, sent = data.batch.labels.tolist(), list(messages(data, True))
+    by_stream = [(json.loads(value)["stream"].encode(), value) for _, value in sent]
+    for keys, own in ("stream", by_stream), ("stream; labels by id", sent):
+        compare(data, keys, own, 4000, "log loss", lambda found: log_loss(labels, found.clip(1e-3, 1 - 1e-3)))
+
+    data = DataSet.load(folder, "fraud_handbook")
+    data.step, data.label_delay, rows = "1h", "7d", handbook_test_set(folder)
+    customers = dict(
+        zip((f"0-{id}" for id in data.batch.ids), pd.read_csv(folder / "fraud_handbook.csv.gz").customer, strict=True)
+    )
+    labels = np.array(data.batch.labels.tolist())[rows]
+    sent = [(str(customers[json.loads(value)["id"]]).encode(), value) for _, value in messages(data, True)]
+    compare(
+        data, "customer", sent, 30_000, "average precision", lambda found: average_precision_score(labels, found[rows])
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--copies", type=int, default=4)
+    options = parser.parse_args()
+    with local_broker() as broker, Deployment(broker.address) as home:
+        if "speed" in options.only:
+            speed(home, options.data, options.copies)
+        if "quality" in options.only:
+            quality(home, options.data)
+
+
+if __name__ == "__main__":
+    main()
