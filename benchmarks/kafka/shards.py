@@ -1,14 +1,15 @@
 """One model on several shards, Kafka to Kafka: speed, processor time for each event, and the quality of its answers.
 
-python -m benchmarks.kafka.shards DATA_FOLDER [--only speed quality] [--copies 4]
+python -m benchmarks.kafka.shards DATA_FOLDER [--only speed quality] [--copies 24]
 
-One replica runs all the shards, and shares the machine with the broker. For the speed, weather_aus_full is sent several
-times over, each copy later in time, to eight partitions by stream. Either each event has its label, or that comes a
-day later in a message of its own, keyed by id, so that it mostly lands on another shard than its event.
+One replica runs all the shards, and shares the machine with the broker. For the speed, weather_aus is sent many times
+over, each copy later in time, with its streams dealt evenly to eight partitions. Either each event has its label,
+or that comes a day later in a message of its own, keyed by id, so that it mostly lands on another shard.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import time
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ from benchmarks.rare import handbook_test_set
 from benchmarks.suite import DataSet, print_row
 from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.event import LABEL
-from driftchain.streams.kafka.producer import write_all
+from driftchain.streams.kafka.producer import partition_for, write_all
 from driftchain.streams.messages import event_record
 from tests.harness.deployment import Deployment, Process, local_broker
 from tests.harness.real_parts import wait_for
@@ -40,18 +41,23 @@ def serving(address: str, shards: int, **model: object) -> Iterator[tuple[Deploy
         yield deployment, deployment.serve()
 
 
+def key_for(partition: int) -> bytes:
+    return next(key for number in itertools.count() if partition_for(key := b"%d" % number, PARTITIONS) == partition)
+
+
 def messages(data: DataSet, is_delayed: bool, copies: int = 1) -> Iterator[tuple[bytes, bytes]]:
     span, records = np.ptp(data.batch.times) + 86_400, list(data.records() if is_delayed else data.batch)
+    names = sorted(data.batch.streams.values)
+    keys = {name: key_for(place % PARTITIONS) for place, name in enumerate(names)}
     for copy in range(copies):
         for record in records:
             own = replace(record, id=f"{copy}-{record.id}", time=record.time and record.time + copy * span)
-            key, value = event_record(own, PLAIN)
-            yield own.id.encode() if own.kind == LABEL else key, value
+            yield own.id.encode() if own.kind == LABEL else keys[own.stream], event_record(own, PLAIN)[1]
 
 
 def timed(address: str, topic: str, shards: int, events: int) -> tuple[float, float, float]:
     """Events a second, and the microseconds of processor time for each in the replica and in the whole machine."""
-    with serving(address, shards, topics=[topic]) as (deployment, replica):
+    with serving(address, shards, topics=[topic], step="7d") as (deployment, replica):
         replica.await_log("serving", shards)
         family, started, machine = replica.family(), time.perf_counter(), sum(psutil.cpu_times()[:3])
         before = sum(sum(each.cpu_times()[:2]) for each in family)
@@ -64,7 +70,7 @@ def timed(address: str, topic: str, shards: int, events: int) -> tuple[float, fl
 
 
 def speed(home: Deployment, folder: Path, copies: int) -> None:
-    data, address = DataSet.load(folder, "weather_aus_full", "weather_aus"), home.settings.kafka.bootstrap_servers
+    data, address = DataSet.load(folder, "weather_aus"), home.settings.kafka.bootstrap_servers
     print_row(
         "labels",
         "shards",
@@ -114,6 +120,7 @@ def quality(home: Deployment, folder: Path) -> None:
 
     data = DataSet.load(folder, "weather_aus")
     labels, sent = data.batch.labels.tolist(), list(messages(data, True))
+    sent = [(key if b"features" not in value else json.loads(value)["stream"].encode(), value) for key, value in sent]
     by_stream = [(json.loads(value)["stream"].encode(), value) for _, value in sent]
     for keys, own in ("stream", by_stream), ("stream; labels by id", sent):
         compare(data, keys, own, 4000, "log loss", lambda found: log_loss(labels, found.clip(1e-3, 1 - 1e-3)))
@@ -134,7 +141,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
-    parser.add_argument("--copies", type=int, default=4)
+    parser.add_argument("--copies", type=int, default=24)
     options = parser.parse_args()
     with local_broker() as broker, Deployment(broker.address) as home:
         if "speed" in options.only:

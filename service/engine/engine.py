@@ -240,7 +240,8 @@ class Engine:
         step, records, counts, room, others = self.step, self.model.records, self.counts, self.room, self.peers
         if part == "model":
             self.load(None)
-            self.model.step, self.model.records, self.room, self.peers = step, records, room, others
+            self.model.step, self.model.records, self.room = step, records, room
+            self.set_peers(others)
             self.counts.update(counts)
         self.monitor = monitor.Monitor(self.names, first_step=step, first_event=self.now.serial)
         if self.peers and self.peers.spokesman:
@@ -255,6 +256,10 @@ class Engine:
         self.load_waiting(waiting, moves["classes"])
         self._served.move(moves | {"more_events": self.counts["events"] - other.counts["events"]})
         self.hindsight.leave_out_the_past()
+
+    def set_peers(self, own: peers.Peers | None) -> None:
+        self.peers, self.join.desk["waits_until"] = own, own.waits_until if own else np.inf
+        self.model.set_shards(own.place.shards if own else 1)
 
     @property
     def own_counts(self) -> dict[str, int]:
@@ -296,7 +301,7 @@ class Engine:
             config, self.classes, self.counts, self.store.ledger, saved and saved["join"], saved_classes
         )
         self.hindsight = hindsight.Hindsight(self.store, self.join, saved and saved["hindsight"])
-        self.join.desk["waits_until"] = self.peers.waits_until if self.peers else np.inf
+        self.set_peers(self.peers)
 
     def waiting_state(self, stands_alone: bool) -> SavedWaiting:
         return {

@@ -76,7 +76,7 @@ class Model:
         weighs_causes: bool = True,
     ) -> None:
         """Without `weighs_causes`, steps report no importance."""
-        self._weighs_causes, self._is_relearning = weighs_causes, False
+        self._weighs_causes, self._is_relearning, self._shards = weighs_causes, False, 1
         self._config, self._counts, self._timer = config, counts, timer
         self.step, self.records, self._events = (
             (saved["step"], saved["records"], saved["events"]) if saved else (0, 0, 0)
@@ -211,6 +211,7 @@ class Model:
         """Forget all that was learned, and take these items instead. Returns how other rows must be moved."""
         before, step = self.meanings(), self.step
         self._scheduler, self._buffer = scheduler.Scheduler(self._config), buffers.StepBuffer()
+        self.set_shards(self._shards)
         self.memory, self.ensemble = memory.Memory(self.columns), ensemble.Ensemble(self._config.features == "kernel")
         self.explainer = explainer.Explainer(self.ensemble)
         self._rebuilt_at, self._review_at, self._offered_traits = 0, 0, self._offered_traits[:0]
@@ -225,6 +226,10 @@ class Model:
             self.ensemble.mend()
         self.step, self._is_relearning = step, False
         return self.moves_from(before)
+
+    def set_shards(self, shards: int) -> None:
+        self._shards = shards
+        self._scheduler.set_shards(shards)
 
     def meanings(self) -> Meanings:
         return meanings_of(self.names, self.memory.trait_keys())

@@ -35,7 +35,7 @@ class Scheduler:
     def __init__(self, config: EngineConfig, saved: Saved | None = None) -> None:
         self._seconds = float(config.step_seconds or math.inf)
         self._most = config.step_labels or config.max_step_labels
-        self._least = min(config.min_step_labels, self._most)
+        self._least = self._least_of_one = min(config.min_step_labels, self._most)
         self._counts = np.array([saved["open_labels"], saved["labels"], saved["classes"]] if saved else [0, 0, 0])
         self._opened_at = saved["opened_at"] if saved else math.nan
 
@@ -50,6 +50,10 @@ class Scheduler:
     def close(self, now: float) -> None:
         """Note a step that an idle tick has closed."""
         self._counts[_OPEN], self._opened_at = 0, now
+
+    def set_shards(self, shards: int) -> None:
+        """Closing a step has a fixed cost, and each shard closes its own."""
+        self._least = min(shards * self._least_of_one, self._most)
 
     def set_classes(self, classes: int) -> None:
         self._counts[_CLASSES] = classes

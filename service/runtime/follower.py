@@ -1,5 +1,6 @@
 """A standby: it replays a shard's committed journal as that grows, and writes nothing."""
 
+import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,8 @@ from driftchain.streams.kafka.tail import Tail
 from driftchain.streams.kafka.waiting_log import WaitingLog
 from driftchain.streams.state.shelf import Shelf
 from driftchain.streams.state.snapshots import Damaged
+
+log = logging.getLogger(__name__)
 
 MOST_JOURNAL_BYTES = 1 << 30  # held while a restore goes on
 # A follower's pages are the owner's, unless the two differ in version or the owner's engine has failed. Those that
@@ -41,24 +44,25 @@ class Follower:
         cls, cluster: Cluster, shard: Shard, folder: Path | None, on_damage: Callable[[str], None]
     ) -> "Follower | None":
         """None while the shard has no state."""
-        log = StateLog(cluster, shard)
-        if not (stored := log.read(fenced=False)).snapshots:
+        state = StateLog(cluster, shard)
+        if not (stored := state.read(fenced=False)).snapshots:
             return None
-        follower = cls(cluster, shard, log.waiting, stored.end)
+        follower = cls(cluster, shard, state.waiting, stored.end)
+        log.debug("restoring to follow", extra=shard.about)
         try:
-            follower.replay, _, pages = recover(stored, Shelf(folder, log.waiting), log.waiting, on_damage)
-            if pages and not log.waiting.has(pages[-1]):
-                raise Damaged(f"{log.waiting.partition.topic} has lost the waiting events")
+            follower.replay, _, pages = recover(stored, Shelf(folder, state.waiting), state.waiting, on_damage)
+            if pages and not state.waiting.has(pages[-1]):
+                raise Damaged(f"{state.waiting.partition.topic} has lost the waiting events")
         except BaseException:
             follower.close()
             raise
         return follower
 
     @classmethod
-    def of_former_owner(cls, cluster: Cluster, shard: Shard, log: StateLog, replay: Replay) -> "Follower":
+    def of_former_owner(cls, cluster: Cluster, shard: Shard, state: StateLog, replay: Replay) -> "Follower":
         """It reads the whole topic, since a successor may have been writing for some time."""
-        log.waiting.leave_out(())
-        follower = cls(cluster, shard, log.waiting, cluster.offsets([log.partition], "first")[log.partition])
+        state.waiting.leave_out(())
+        follower = cls(cluster, shard, state.waiting, cluster.offsets([state.partition], "first")[state.partition])
         follower.replay = replay
         return follower
 

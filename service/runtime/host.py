@@ -130,7 +130,6 @@ class Host:
             if self._shard.number:
                 owner.check_layout()
             self._status.enter("restoring")
-            log.info("taking over" if self._follower else "taking the model", extra=self._shard.about)
             try:
                 is_open = owner.open(self._follower)
             finally:

@@ -94,6 +94,7 @@ class Owner(ExitStack):
 
     def _engine_from(self, follower: Follower | None) -> Engine:
         if follower:
+            log.info("taking over", extra=self._shard.about)
             try:
                 return self.checkpoints.take_over(follower, self._config.engine)
             except Damaged as error:

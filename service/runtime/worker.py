@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 # A batch this large means that more is waiting.
 BACKLOG_EVENTS = 4096
+# Input piles up during a takeover, and the first answers should not wait for a full transaction of it.
+FIRST_RECORDS = 16
 
 
 class Source(Protocol):
@@ -87,6 +89,7 @@ class Worker:
         self._watch = WaitingWatch(name, engine)
         self._input_watch = InputWatch(name, config, engine, self._formats.decoders)
         self._may_read_ahead = False
+        self._most_records: int | None = FIRST_RECORDS
         self._ahead: tuple[Intake, Progress] | None = None
 
     def cycle(self, wait: float) -> None:
@@ -155,7 +158,8 @@ class Worker:
             self._may_read_ahead, self._ahead = False, self._read(0)
 
     def _read(self, wait: float) -> tuple[Intake, Progress]:
-        intake = self._formats.intake(self._source.peek(wait))
+        intake = self._formats.intake(self._source.peek(wait)[: self._most_records])
+        self._most_records = None if intake.records else self._most_records
         progress = self._source.advance(len(intake.records))
         self._show_source(intake)
         return intake, progress

@@ -26,6 +26,7 @@ REQUEST_SECONDS = 20
 CALL_SECONDS = 30
 # No wait lasts this long unless the client has stopped keeping its deadlines.
 OVERDUE_SECONDS = 120
+METADATA_PAUSE_MS = 15
 _LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 
 _waits: dict[object, tuple[str, float]] = {}  # those under way in any thread: the task, and when it began
@@ -77,6 +78,8 @@ def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options
         networks.append(opened := KafkaNetClient(**config))
         # The client takes allow_auto_create_topics but does not pass it on.
         opened.cluster.config["allow_auto_create_topics"] = False
+        # Nor this. A new owner's first commit learns of its topics one by one, and would pause 100 ms for each.
+        opened.cluster.config["retry_backoff_ms"] = METADATA_PAUSE_MS
         _fail_on_refused_login(manager := internals.connection_manager(opened))
         internals.receive_in_bulk(manager)
         internals.limit_calls(manager, CALL_SECONDS)

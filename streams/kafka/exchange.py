@@ -42,11 +42,11 @@ class Exchange:
         self._tail.close()
 
     def take(self, until: float) -> list[Letter]:
-        """The next letters that were written at or before this Kafka timestamp of the input."""
+        """The next letters that were written before this Kafka timestamp of the input."""
         letters = []
         for number in self._others:
             taken = 0
-            while taken < MOST_BYTES and (upcoming := self._peek(number)) and upcoming[0].arrival <= until:
+            while taken < MOST_BYTES and (upcoming := self._peek(number)) and upcoming[0].arrival < until:
                 letter, self.read_to[number], size = self._next.pop(number)
                 self._read_by[number], taken = letter.read_to[self._place.number], taken + size
                 letters.append(letter)

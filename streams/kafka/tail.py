@@ -18,6 +18,7 @@ from driftchain.streams.records import Partition, Record
 from driftchain.streams.state.chunks import Assembler, Whole
 
 SURVEY_SECONDS, RETRY_SECONDS = 1.0, 0.5
+POLL_SECONDS = 0.1  # a marker with no records moves the position only when a poll ends
 
 
 class Tail:
@@ -69,7 +70,7 @@ class Tail:
         ends, surveyed_at, progressed_at = dict[Partition, int](), 0.0, time.time()
         while not self._is_closed:
             full = [partition for partition, size in self._bytes.items() if size > self._most_bytes]
-            fetched, now = reader.poll(0.5, paused=full), time.time()
+            fetched, now = reader.poll(POLL_SECONDS, paused=full), time.time()
             if now > surveyed_at + SURVEY_SECONDS:
                 if cluster.topics(names) != topics:
                     raise OffsetsGone({})

@@ -247,11 +247,23 @@ class Deployment:
         )
         return [json.loads(record.value) for record in self.records(topic)]
 
-    def read_with_kcat(self, topic: str) -> list[tuple[int, bytes]]:
-        """Committed offsets and values, by a client that shares no code with the service. No value may span lines."""
-        command = ["kcat", "-C", "-e", "-q", "-b", self.settings.kafka.bootstrap_servers, "-t", topic, "-f", "%o %s\\n"]
+    def read_with_kcat(self, topic: str) -> list[tuple[tuple[int, int], bytes]]:
+        """Committed places and values, by a client that shares no code with the service. No value may span lines."""
+        command = [
+            "kcat",
+            "-C",
+            "-e",
+            "-q",
+            "-b",
+            self.settings.kafka.bootstrap_servers,
+            "-t",
+            topic,
+            "-f",
+            "%p %o %s\\n",
+        ]
         lines = subprocess.run([*command, "-X", "isolation.level=read_committed"], capture_output=True, check=True)
-        return [(int(offset), value) for offset, value in (line.split(b" ", 1) for line in lines.stdout.splitlines())]
+        fields = (line.split(b" ", 2) for line in lines.stdout.splitlines())
+        return [((int(partition), int(offset)), value) for partition, offset, value in fields]
 
     def lag(self, model: str = "m") -> int:
         """As Kafka's own tools would work it out."""

@@ -103,18 +103,18 @@ def audit(deployment: Deployment, traffic: Traffic, model: str = "m", is_rolled_
 def audit_independently(deployment: Deployment, model: str = "m") -> None:
     """The input topic against the outputs, as librdkafka reads them."""
     events, broken = Counter(), Counter()
-    for offset, value in deployment.read_with_kcat(deployment.input(model)):
+    for place, value in deployment.read_with_kcat(deployment.input(model)):
         try:
             events.update(record["id"] for record in _elements(value) if "features" in record)
         except ValueError:
-            broken[offset] += 1
+            broken[place] += 1
     predictions, rejected = (
         [each for _, value in deployment.read_with_kcat(topic) for each in _elements(value)]
         for topic in (deployment.settings.kafka.topic(model, kind) for kind in ("predictions", "rejected"))
     )
     for what, due, given in (
         ("answers", events, Counter(answer["id"] for answer in predictions)),
-        ("rejects", broken, Counter(reject["offset"] for reject in rejected)),
+        ("rejects", broken, Counter((reject["partition"], reject["offset"]) for reject in rejected)),
     ):
         assert due == given, f"{(due - given).total()} {what} are lost and {(given - due).total()} repeated"
 

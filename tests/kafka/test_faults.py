@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness.failover import run_failover
 from tests.harness.real_parts import program
-from tests.harness.storm import KILLS, run_faults
+from tests.harness.storm import CHANGES, KILLS, run_faults
 from tests.harness.traffic import Traffic, audit, audit_independently
 from tests.kafka.by_hand import Run
 
@@ -15,9 +15,17 @@ def test_kills_a_freeze_a_broker_restart_and_a_bad_network_change_no_output(star
     cuts = ["replay EndTxn", "replay Produce", "replay InitProducerId", "reset TxnOffsetCommit", "reset SyncGroup"]
     cuts += ["half-close Fetch", "half-close AddPartitionsToTxn", "delay Heartbeat", "delay JoinGroup", "lose EndTxn"]
     with start_broker() as broker:
-        result = run_faults([broker], seed=1, faults=[*KILLS[:3], "freeze", "kill a broker", *cuts])
-    assert sum(count for fault, count in result["faults"].items() if fault.startswith("kill")) == 4
+        result = run_faults([broker], seed=1, faults=[*KILLS, "freeze", "kill a broker", *cuts])
+    assert sum(count for fault, count in result["faults"].items() if fault.startswith("kill")) == 6
     assert result["faults"]["replay"] == 3 and result["refills"]
+
+
+@pytest.mark.slow
+def test_shards_lose_and_repeat_nothing_through_kills_changes_and_rollbacks(start_broker):
+    program("kcat")
+    with start_broker() as broker:
+        result = run_faults([broker], 1, [*CHANGES[1:], "kill at any time", "freeze", "replay EndTxn"], shards=2)
+    assert result["faults"]["kill in a change of shards"] == result["faults"]["kill in a rollback"] == 1
 
 
 @pytest.mark.slow

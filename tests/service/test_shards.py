@@ -122,7 +122,7 @@ def test_a_busy_shard_gets_no_more_lessons_from_seven_others_than_from_one():
         scatter(shards, events(range(2000 * count), lambda x: x > 0), size=1000 * count)
         settle(shards)
         taken.append(shards.engines[0].model.ensemble.labels / shards.engines[0].counts["labels_learned"])
-    assert taken == pytest.approx([1.25, 1.25], abs=0.05)
+    assert taken == pytest.approx([1.05, 1.05], abs=0.01)
 
 
 def test_a_change_that_every_shard_sees_is_one_episode_in_one_series_of_steps():

@@ -29,13 +29,11 @@ def copy_of(engine: Engine, shelf: Shelf) -> Engine:
 def take_place(engine: Engine, place: Place, own_counts: Mapping[str, int]) -> None:
     """`own_counts` are the part of the model's counts that this shard has from now on."""
     if place == Place():
-        engine.peers, engine.join.desk["waits_until"] = None, np.inf
-        return
+        return engine.set_peers(None)
     inherited = {name: count - own_counts.get(name, 0) for name, count in engine.counts.items()}
-    engine.peers = Peers.new(place, inherited, engine.peers)
-    engine.join.desk["waits_until"] = engine.peers.waits_until
-    if engine.peers.spokesman:
-        engine.peers.spokesman.start_over(engine.monitor.open_alarms, engine.monitor.episodes)
+    engine.set_peers(peers := Peers.new(place, inherited, engine.peers))
+    if peers.spokesman:
+        peers.spokesman.start_over(engine.monitor.open_alarms, engine.monitor.episodes)
 
 
 def forget_the_streams_habits(engine: Engine) -> None:

@@ -13,8 +13,8 @@ from driftchain.streams.event import EVENT
 from driftchain.streams.state.letters import Keys, Offers, SharedLessons
 
 # From all the others together a shard gets so many lessons for each event, and so many more each second.
-LESSONS_PER_EVENT, LESSONS_PER_SECOND = 0.25, 2000
-MOST_SAVED_UP = 16_384  # a model starts with these, since its first lessons teach the most
+LESSONS_PER_EVENT, LESSONS_PER_SECOND = 0.05, 500
+MOST_SAVED_UP = 4096  # a model starts with these, since its first lessons teach the most
 
 
 class Outbox:

@@ -78,5 +78,5 @@ def read(engine: Engine, letters: Sequence[Letter]) -> Output:
             drift += peers.spokesman.tell(letter.shard, letter.drift, *now)
             drift += peers.spokesman.catch_up(letter.shard, letter.standing.open_alarms, *now)
         peers.hear(letter)
-    join.desk["waits_until"] = peers.waits_until
+    engine.set_peers(peers)
     return joined(outputs)

@@ -191,6 +191,8 @@ def take_records(
                     early = chains.add(entries, links, heads, tally, id, stream)
                     entry = entries[early]
                     entry.state, entry.since = EARLY_LABEL, wait_clock.start_of_wait(clock, time)
+                    if desk.waits_until < math.inf and desk.is_timed:  # the other shards' echoes are of this clock
+                        entry.since = max(entry.since, desk.now)
                     entry.delay, entry.is_dated = time - entry.since, is_dated
                     tally.early_labels += 1
                 touch(entries, early, tally, changed)
