@@ -47,9 +47,14 @@ services:
 
   driftchain:
     <<: *driftchain
-    command: [serve, --topic, fleet, --step, 1h, --flag-rate, "0.1"]
+    command: [serve, --topic, fleet, --step, 1h, --flag-rate, "0.1", --api-port, "8080", --api-host, 0.0.0.0]
     environment:
       DRIFTCHAIN_BOOTSTRAP_SERVERS: kafka:19092
+      DRIFTCHAIN_SCRATCH: /scratch
+      # A container must listen on every address, which needs a token. Only this host can reach the port.
+      DRIFTCHAIN_API_TOKEN: ${DRIFTCHAIN_API_TOKEN:-only-for-the-demo}
+    ports: ["127.0.0.1:8080-8083:8080"]  # one for each replica
+    volumes: ["scratch:/scratch"]  # replicas lock a folder each
     stop_grace_period: 30s
 
   producer:
@@ -103,3 +108,4 @@ services:
 volumes:
   kafka:
   prometheus:
+  scratch:

@@ -74,6 +74,11 @@ class Intake:
         """The timestamp of each row's record."""
         return self.timestamps[self._origins[self._rows]]
 
+    @property
+    def partitions(self) -> Ints:
+        """That of each row's record."""
+        return np.array([record.partition for record in self.records], np.int64)[self._origins[self._rows]]
+
     def answers(
         self, predictions: Predictions, keeps_key: bool = False, written: Callable[[bytes], bytes] | None = None
     ) -> list[Message]:

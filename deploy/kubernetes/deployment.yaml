@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   name: driftchain
 spec:
-  # One replica owns each model. Any beyond the number of models stand by to take over.
+  # One replica owns each model. The others follow it, score with it, and can take over.
   replicas: 2
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -53,9 +53,10 @@ spec:
           args: [serve, --config, /etc/driftchain/driftchain.toml]
           env: *env
           envFrom:
-            - secretRef: {name: driftchain, optional: true}
+            - secretRef: {name: driftchain}
           ports:
             - {name: metrics, containerPort: 9464}
+            - {name: api, containerPort: 8080}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
@@ -65,10 +66,15 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
+          # The API's own, which passes for as long as the pod can score, with or without Kafka.
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /readyz, port: api}
             periodSeconds: 5
             timeoutSeconds: 5
+          # Calls can still come for a moment after the pod has left the Service.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "5"]}
           resources: *resources
           securityContext: *confined
           volumeMounts:

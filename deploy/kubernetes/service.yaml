@@ -3,8 +3,16 @@ kind: Service
 metadata:
   name: driftchain
 spec:
-  # Only Prometheus calls the replicas, and it needs each of them, ready or not.
+  # Prometheus needs each of the replicas, ready or not.
   clusterIP: None
   publishNotReadyAddresses: true
   ports:
     - {name: metrics, port: 9464, targetPort: metrics}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: driftchain-api
+spec:
+  ports:
+    - {name: api, port: 8080, targetPort: api}

@@ -20,6 +20,31 @@ groups:
         annotations:
           summary: No replica is running the model {{ $labels.model }}.
 
+      - alert: DriftchainShardNotRunning
+        expr: >-
+          0 < sum by (cluster, namespace, job, model) (driftchain_shards{state="running"})
+          < min by (cluster, namespace, job, model) (driftchain_shards{state="all"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A shard of the model {{ $labels.model }} is not running.
+
+      - alert: DriftchainScoresStale
+        expr: max by (cluster, namespace, job, model) (driftchain_api_stale_seconds) > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica scores with a copy of the model {{ $labels.model }} that is over a minute old.
+
+      - alert: DriftchainRequestsFailing
+        expr: >-
+          sum by (cluster, namespace, job, model) (rate(driftchain_api_requests_total{code=~"5.."}[5m]))
+          > 0.01 * sum by (cluster, namespace, job, model) (rate(driftchain_api_requests_total[5m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of the requests to score with the model {{ $labels.model }} fail.
+
       - alert: DriftchainStalled
         expr: >-
           sum by (cluster, namespace, job, model) (driftchain_lag_records) > 0

@@ -56,6 +56,41 @@ tests:
           - exp_labels: {model: bad, severity: critical}
             exp_annotations: {summary: No replica is running the model bad.}
 
+  - name: shards are counted over all replicas
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_shards{model="good",state="all",instance="a"}', values: 2x10}
+      - {series: 'driftchain_shards{model="good",state="running",instance="a"}', values: 1x10}
+      - {series: 'driftchain_shards{model="good",state="running",instance="b"}', values: 1x10}
+      - {series: 'driftchain_shards{model="bad",state="all",instance="a"}', values: 2x10}
+      - {series: 'driftchain_shards{model="bad",state="running",instance="a"}', values: 1x10}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: DriftchainShardNotRunning
+        exp_alerts:
+          - exp_labels: {model: bad, severity: critical}
+            exp_annotations: {summary: A shard of the model bad is not running.}
+
+  - name: the API is stale or failing, and a caller's bad requests are neither
+    interval: 1m
+    input_series:
+      - {series: 'driftchain_api_stale_seconds{model="good"}', values: 0.4x12}
+      - {series: 'driftchain_api_stale_seconds{model="bad"}', values: 0+60x12}
+      - {series: 'driftchain_api_requests_total{model="good",code="400"}', values: 0+100x12}
+      - {series: 'driftchain_api_requests_total{model="bad",code="200"}', values: 0+100x12}
+      - {series: 'driftchain_api_requests_total{model="bad",code="503"}', values: 0+5x12}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: DriftchainScoresStale
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: A replica scores with a copy of the model bad that is over a minute old.}
+      - eval_time: 10m
+        alertname: DriftchainRequestsFailing
+        exp_alerts:
+          - exp_labels: {model: bad, severity: warning}
+            exp_annotations: {summary: Over 1% of the requests to score with the model bad fail.}
+
   - name: an idle model is not a stalled one
     interval: 1m
     input_series:

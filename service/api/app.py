@@ -89,7 +89,10 @@ class App:
         return Response(msgspec.json.encode(served), media_type="application/json")
 
     async def _readiness(self, _: Request) -> Response:
-        is_ready = all(model.scorers.is_whole for model in self._models.values())
+        models = [model.scorers for model in self._models.values()]
+        is_ready = any(each.is_whole for each in models) and all(
+            each.is_whole or each.is_beyond_help for each in models
+        )
         return PlainTextResponse("ok\n" if is_ready else "a model is not loaded\n", 200 if is_ready else 503)
 
     def _model(self, request: Request) -> tuple[str, Scoring]:

@@ -99,21 +99,31 @@ class Scorers:
         for scorer in sorted(scorers, key=lambda each: (-each.place.generation, each.place.number)):
             generations.setdefault(scorer.place.generation, []).append(scorer)
         newest, *older = generations.values()
-        if older and len(newest) < newest[0].place.shards and time.monotonic() < self._changed_at + CHANGE_SECONDS:
+        if (
+            older
+            and len(newest) < min(newest[0].place.shards, len(self._processes))
+            and time.monotonic() < self._changed_at + CHANGE_SECONDS
+        ):
             return older[-1]
         return newest
 
     @property
     def is_whole(self) -> bool:
-        return bool(scorers := self.current) and len(scorers) == scorers[0].place.shards
+        return bool(scorers := self.current) and len(scorers) == min(scorers[0].place.shards, len(self._processes))
+
+    @property
+    def is_beyond_help(self) -> bool:
+        """No replica has what is missing, so there is no sense in sending the requests elsewhere."""
+        return any(process.status.fault or process.status.is_excused for process in self._processes)
 
     def for_partition(self, partition: int) -> Scorer:
         scorers = self.current
-        if found := next((each for each in scorers if partition % each.place.shards == each.place.number), None):
+        # While a rolling restart changes the shards, this replica may have settings for fewer than there are.
+        number = partition % scorers[0].place.shards % len(self._processes) if scorers else 0
+        if found := next((each for each in scorers if each.place.number == number), None):
             return found
-        number = partition % scorers[0].place.shards if scorers else 0
         what = f"shard {number} of {self._model}" if scorers else self._model
-        if number < len(self._processes) and self._processes[number].order.role != "rest":
+        if self._processes[number].order.role != "rest":
             raise Refused(503, f"this replica has not loaded {what} yet")
         raise Refused(503, f"this replica neither owns nor follows {what}; if that lasts, raise standbys or unset it")
 

@@ -85,7 +85,8 @@ def _sample_topic(topic: str, settings: Settings, model: ModelConfig, reading: R
     lags = config.role != "labels" and any(is_backfill(intake, model) for intake in intakes)
     reasons = Counter(refusal.reason for intake in intakes for refusal in intake.refusals.values())
     skipped, field_maps = sum((intake.skipped for intake in intakes), Counter[str]()), list(decoder.field_maps.values())
-    return Sample(topic, False, config, read, arrivals, lags, reasons, field_maps, decoder.notices, skipped)
+    partitions = np.concatenate([intake.partitions for intake in intakes])[-limit:]
+    return Sample(topic, False, config, read, arrivals, lags, reasons, field_maps, decoder.notices, skipped, partitions)
 
 
 def _lines(findings: dict[str, Any]) -> Iterator[str]:

@@ -59,6 +59,9 @@ def divide(
                 replace(layout, positions=_all_positions(cluster, [each.mark for each in logs[:old]], config))
             )
 
+        if new > max((len(each.offsets) for each in (layout.positions or {}).values() if each.offsets), default=new):
+            log.warning("no topic has %d partitions, so some shards get no input", new, extra={"model": model})
+
         # 3. Give each new shard its state. Those that are copies of another go first.
         for number in reversed(range(new)):
             if new > 1:

@@ -106,6 +106,7 @@ class Host:
         try:
             return self._own(self._connect()) if role == "own" else self._follow(self._connect())
         except NotYet as reason:
+            self._status.is_excused = True
             self._status.enter("waiting")
             self._complaints.inform(str(reason))
             return BROKER_RETRY_SECONDS / 2
@@ -172,6 +173,7 @@ class Host:
     def _follow(self, cluster: Cluster) -> float:
         self._follower = self._follower or Follower.restored(cluster, self._shard, self._folder, self._complaints.warn)
         if not (follower := self._follower):
+            self._status.is_excused = True
             return BROKER_RETRY_SECONDS
         order, has_said = self._order, False
         while self._order is order:
@@ -211,5 +213,6 @@ class Host:
             return 0
         is_expected = isinstance(error, BrokerError | UserError)
         self._complaints.warn(f"cannot follow, and will start over: {error}", traceback=not is_expected)
+        self._status.is_excused = not isinstance(error, BrokerError)
         self._status.failed("follow")
         return BROKER_RETRY_SECONDS if isinstance(error, BrokerError) else FOLLOW_RETRY_SECONDS

@@ -45,6 +45,8 @@ class ShardProcess:
     @property
     def unready(self) -> str | None:
         """A rolling upgrade should not stop an owner before its successor has caught up."""
+        if self.status.is_excused:
+            return None
         if self.order.role == "own":
             return {"running": None, "standby": "restoring"}.get(self.status.phase, self.status.phase)
         return "catching up" if self.order.role == "follow" and not self.status.has_caught_up else None

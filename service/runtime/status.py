@@ -72,6 +72,7 @@ class ModelStatus:
         self.lock, self.changed = threading.Lock(), threading.Event()
         self.order = 0  # the number of the one that is being obeyed
         self.fault: str | None = None  # what the operator must mend
+        self.is_excused = False  # it can do nothing until another replica or the operator has
         self.overdue: str | None = None  # what its Kafka client is stuck on
         self.active_at, self.has_caught_up = time.monotonic(), False
         self.sequence, self.current_at = 0, 0.0  # of its engine's last entry; and when that was known to be the last
@@ -111,6 +112,7 @@ class ModelStatus:
     def obeying(self, order: int, is_owner: bool) -> None:
         if not is_owner:
             self.enter("standby")
+        self.is_excused &= order == self.order
         self.order, self.active_at = order, time.monotonic()
         self.changed.set()
 
@@ -119,6 +121,7 @@ class ModelStatus:
         with self.lock:
             is_news = (sequence, has_caught_up) != (self.sequence, self.has_caught_up)
             self.current_at = current_at if sequence != self.sequence else max(current_at, self.current_at)
+            self.is_excused = False
             self.sequence, self.has_caught_up, self.active_at, self.fault = (
                 sequence,
                 has_caught_up,

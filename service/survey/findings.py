@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
+import msgspec
 import numpy as np
 
 from driftchain.service.config import ModelConfig
@@ -16,6 +17,7 @@ from driftchain.service.replay.time_order import in_time_order
 from driftchain.service.survey.columns import Column, columns_of
 from driftchain.service.survey.field_warnings import field_warning, leaking_features, numeric_target
 from driftchain.service.survey.sampled_labels import join_sample
+from driftchain.service.survey.shard_warnings import shard_warnings
 from driftchain.streams.batch import Batch, Ints, coded, concatenated
 from driftchain.streams.decode.field_map import FieldMap, matches, unmatched_patterns
 from driftchain.streams.decode.refusals import excerpt
@@ -44,6 +46,7 @@ class Sample:
     field_maps: list[FieldMap]
     notices: Sequence[str] = ()  # its reader's
     skipped: Mapping[str, int] = field(default_factory=dict)
+    partitions: Ints | None = None  # a topic's, by record
 
 
 def survey(samples: list[Sample], model: ModelConfig, is_in_passing: bool = False) -> dict[str, Any]:
@@ -55,6 +58,12 @@ def survey(samples: list[Sample], model: ModelConfig, is_in_passing: bool = Fals
     records = concatenated(list(settled([concatenated([sample.read for sample in samples])[order]], model, _ignore)))
     ends = np.cumsum([len(sample.read) for sample in samples])
     shares = np.split(order.argsort(), ends[:-1])
+    of_shards = [
+        warning
+        for sample, rows in zip(samples, shares, strict=True)
+        if model.shards > 1 and sample.partitions is not None
+        for warning in shard_warnings(sample.name, _with_kinds(sample, records.kinds[rows]), sample.partitions, model)
+    ]
     samples = [replace(sample, read=records[rows]) for sample, rows in zip(samples, shares, strict=True)]
     events, (labels, join) = _events_of(records), join_sample(records, model)
     if model.unlabelled_as is not None:
@@ -64,7 +73,7 @@ def survey(samples: list[Sample], model: ModelConfig, is_in_passing: bool = Fals
     classes = Counter(dict(zip(keys.values, np.bincount(keys.codes + 1)[1:].tolist(), strict=True)))
     spellings = {class_key(label): label for label in reversed(spelled.values)}
 
-    warnings = [warning for sample in samples for warning in _sample_warnings(sample, model)]
+    warnings = [warning for sample in samples for warning in _sample_warnings(sample, model)] + of_shards
     columns = columns_of(events.cells)
     names = [name for name in columns if not list_of(name)][: model.max_columns]
     leaks = set(leaking_features({name: columns[name] for name in names}, keys.codes))
@@ -94,6 +103,13 @@ def survey(samples: list[Sample], model: ModelConfig, is_in_passing: bool = Fals
         "join": join,
         "warnings": warnings,
     }
+
+
+def _with_kinds(sample: Sample, kinds: Ints) -> Batch:
+    """A label message keeps its other fields only if its shape left its kind open."""
+    read, cells = sample.read, sample.read.cells
+    cells = msgspec.structs.replace(cells, ends=np.where(read.kinds == LABEL, cells.starts, cells.ends))
+    return msgspec.structs.replace(read, kinds=kinds, cells=cells)
 
 
 def _events_of(records: Batch) -> Batch:

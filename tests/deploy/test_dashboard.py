@@ -11,7 +11,7 @@ import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlencode
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
 import yaml
@@ -64,6 +64,7 @@ def prometheus(broker, tmp_path_factory):
     metrics_port, server = unused_port(), Prometheus(unused_port())
     environment = os.environ | services["driftchain"]["environment"]
     environment |= {"DRIFTCHAIN_BOOTSTRAP_SERVERS": broker, "DRIFTCHAIN_PREFIX": name}
+    environment |= {"DRIFTCHAIN_SCRATCH": str(folder), "DRIFTCHAIN_API_TOKEN": (token := uuid.uuid4().hex)}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     config = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.yml").read_text())
@@ -79,7 +80,8 @@ def prometheus(broker, tmp_path_factory):
         "--storage.tsdb.path=data",
         f"--web.listen-address=127.0.0.1:{server.port}",
     ]
-    serve = " ".join(services["driftchain"]["command"]).replace("--topic fleet", f"--topic {name}").split()
+    serve = " ".join(services["driftchain"]["command"]).replace("--topic fleet", f"--topic {name}")
+    serve = serve.replace("8080", str(api_port := unused_port())).replace("0.0.0.0", "127.0.0.1").split()
     produce = services["producer"]["command"][0].replace("--topic fleet", f"--topic {name}")
     produce = re.sub(r"--rate \d+", "--rate 6000", produce).replace("|", f"| head -n {EVENTS} |")
 
@@ -91,7 +93,9 @@ def prometheus(broker, tmp_path_factory):
         wait_for(lambda: server.value("driftchain_labels_learned_total") == EVENTS, what="every label")
         send_records(KafkaSettings(bootstrap_servers=broker), name, [(None, b"{not json")] * REJECTS)
         wait_for(lambda: server.value("sum(driftchain_rejects_total)") == REJECTS, what="the rejects")
-        time.sleep(0.4)  # range queries look at whole steps of time
+        url, body = f"http://127.0.0.1:{api_port}/v1/models/default:predict", b'{"instances": [{"load": 0.5}]}'
+        urlopen(Request(url, body, {"Authorization": f"Bearer {token}"})).close()
+        time.sleep(0.6)  # range queries look at whole steps of time
         yield server
 
 

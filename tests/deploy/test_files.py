@@ -58,7 +58,8 @@ def test_the_dashboard_marks_an_alarm_once_however_often_it_is_scraped(tmp_path,
 
 
 def test_the_kubernetes_manifests_build_and_fit_the_service(tmp_path):
-    built = {each["kind"]: each for each in yaml.safe_load_all(output("kubectl", "kustomize", "deploy/kubernetes"))}
+    manifests = list(yaml.safe_load_all(output("kubectl", "kustomize", "deploy/kubernetes")))
+    built = {each["kind"]: each for each in manifests}
     template = built["Deployment"]["spec"]["template"]
     (container,) = template["spec"]["containers"]
     config = tmp_path / "driftchain.toml"
@@ -66,7 +67,8 @@ def test_the_kubernetes_manifests_build_and_fit_the_service(tmp_path):
     settings = load_settings(config)
 
     assert all(model.topics for model in settings.models.values())
-    assert container["ports"][0]["containerPort"] == settings.metrics_port
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert ports == {"metrics": settings.metrics_port, "api": settings.api_port}
     assert [container[f"{probe}Probe"]["httpGet"]["path"] for probe in ("liveness", "readiness")] == [
         "/healthz",
         "/readyz",
@@ -77,5 +79,7 @@ def test_the_kubernetes_manifests_build_and_fit_the_service(tmp_path):
     assert {"name": "config", "configMap": {"name": built["ConfigMap"]["metadata"]["name"]}} in template["spec"][
         "volumes"
     ]
-    assert built["Service"]["spec"]["selector"] == template["metadata"]["labels"]
+    services = [each["spec"] for each in manifests if each["kind"] == "Service"]
+    assert {service["ports"][0]["targetPort"] for service in services} == ports.keys()
+    assert all(service["selector"] == template["metadata"]["labels"] for service in services)
     assert f"USER {template['spec']['securityContext']['runAsUser']}:" in (DEPLOY / "Dockerfile").read_text()

@@ -93,3 +93,20 @@ def test_each_broken_record_is_rejected_alone_and_lag_returns_to_zero(deployment
     assert len(json.dumps(rejects)) < 2000
     ids = [[a["id"] for a in each] if isinstance(each, list) else each["id"] for each in deployment.read()]
     assert ids == [*(f"{topic}:0:{at}" for at in (1, 3, 5, 7)), [f"{topic}:0:8:0", f"{topic}:0:8:2"], f"{topic}:0:10"]
+
+
+def test_check_warns_of_keys_that_do_not_suit_the_shards(deployment):
+    deployment.cluster.create_topic(deployment.input(), 2)
+    for partition in 0, 1:
+        numbers = range(partition, 400, 2)
+        events = [{"id": n, "card": f"c{n % 50}", "terminal": f"t{n % 37}", "kind": "ab"[n % 3 > 0]} for n in numbers]
+        deployment.send([*events, {"id": partition, "label": partition, "analyst": "x"}], partition=partition)
+
+    def warnings(shards):
+        deployment.configure({"m": {"shards": shards}})
+        return [each for each in json.loads(on_topic(deployment, "check", "--json"))["warnings"] if "shard" in each]
+
+    assert not warnings(1)
+    scattered, of_labels = warnings(2)
+    assert "not keyed by 'terminal'" in scattered and 'role = "labels"' in of_labels
+    assert "only 2 of 3 shards" in warnings(3)[0]
