@@ -13,6 +13,7 @@ import itertools
 import json
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,9 @@ from driftchain.streams.messages import event_record
 from tests.harness.deployment import Deployment, Process, local_broker
 from tests.harness.real_parts import wait_for
 
-PARTS, PARTITIONS, ROUNDS = ("speed", "quality"), 8, 3
+PARTS, PARTITIONS = ("speed", "quality"), 8
+# Labels, step, shards and rounds. A model that is busy enough to need shards closes its steps at 2,048 labels.
+RUNS = ("with", 2048, (1, 2, 4, 8), 3), ("with", "7d", (1, 2, 8), 1), ("later", 2048, (1, 2, 8), 1)
 PLAIN = TopicConfig.model_validate({})
 
 
@@ -55,13 +58,13 @@ def messages(data: DataSet, is_delayed: bool, copies: int = 1) -> Iterator[tuple
             yield own.id.encode() if own.kind == LABEL else keys[own.stream], event_record(own, PLAIN)[1]
 
 
-def timed(address: str, topic: str, shards: int, events: int) -> tuple[float, float, float]:
+def timed(address: str, topic: str, step: str | int, events: int, shards: int) -> tuple[float, float, float]:
     """Events a second, and the microseconds of processor time for each in the replica and in the whole machine."""
-    with serving(address, shards, topics=[topic], step="7d") as (deployment, replica):
+    with serving(address, shards, topics=[topic], step=step) as (deployment, replica):
         replica.await_log("serving", shards)
         family, started, machine = replica.family(), time.perf_counter(), sum(psutil.cpu_times()[:3])
         before = sum(sum(each.cpu_times()[:2]) for each in family)
-        wait_for(lambda: deployment.lag() == 0, "the backlog", 600, every=0.25)
+        wait_for(lambda: deployment.lag() == 0, "the backlog", 600, every=0.3)
         seconds, used = time.perf_counter() - started, sum(sum(each.cpu_times()[:2]) for each in family) - before
         machine = sum(psutil.cpu_times()[:3]) - machine
         wait_for(lambda: replica.metric("driftchain_labels_learned_total") == events, "every label", 60, every=0.5)
@@ -71,27 +74,17 @@ def timed(address: str, topic: str, shards: int, events: int) -> tuple[float, fl
 
 def speed(home: Deployment, folder: Path, copies: int) -> None:
     data, address = DataSet.load(folder, "weather_aus"), home.settings.kafka.bootstrap_servers
-    print_row(
-        "labels",
-        "shards",
-        "events a second",
-        "to one shard's",
-        "µs an event",
-        "to one shard's",
-        "with the broker",
-        head=True,
-    )
-    for name, is_delayed in ("with events", False), ("a day later", True):
-        home.cluster.create_topic(topic := home.input(name[0]), PARTITIONS)
-        write_all(home.settings.kafka, home.partitions(topic), messages(data, is_delayed, copies))
-        counts, events = (1, 2, 4, 8), copies * len(data.batch)
-        turns = np.array(
-            [[timed(address, topic, n, events) for n in counts] for _ in range(1 if is_delayed else ROUNDS)]
-        )
-        for shards, (rate, own, whole), (gain, cost, _) in zip(
-            counts, np.median(turns, 0), np.median(turns / turns[:, :1], 0), strict=True
-        ):
-            print_row(name, shards, f"{rate:,.0f}", f"{gain:.2f}", f"{own:.1f}", f"{cost:.2f}", f"{whole:.1f}")
+    heads = "labels", "step", "shards", "events a second", "to one shard's", "µs an event", "to one shard's"
+    print_row(*heads, "µs with the broker", head=True)
+    for name, is_delayed in ("with", False), ("later", True):
+        home.cluster.create_topic(home.input(name), PARTITIONS)
+        write_all(home.settings.kafka, home.partitions(home.input(name)), messages(data, is_delayed, copies))
+    for name, step, counts, rounds in RUNS:
+        run = partial(timed, address, home.input(name), step, copies * len(data.batch))
+        turns = np.array([list(map(run, counts)) for _ in range(rounds)])
+        figures = zip(counts, np.median(turns, 0), np.median(turns / turns[:, :1], 0), strict=True)
+        for shards, (rate, own, whole), (gain, cost, _) in figures:
+            print_row(name, step, shards, f"{rate:,.0f}", f"{gain:.2f}", f"{own:.1f}", f"{cost:.2f}", f"{whole:.1f}")
 
 
 def chances(address: str, shards: int, sent: list[tuple[bytes, bytes]], rate: float, data: DataSet) -> np.ndarray:

@@ -120,5 +120,7 @@ class Inputs:
 
     def _is_of_schemas(self, topic: str) -> bool:
         if self._settings.schema_registry and topic not in self._has_schema:
-            self._has_schema[topic] = any(map(names_schema, sample_records(self._settings, topic, 8)))
+            if not (newest := sample_records(self._settings, topic, 8)):
+                return False
+            self._has_schema[topic] = any(map(names_schema, newest))
         return self._has_schema.get(topic, False)

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import starmap
 
 import numpy as np
@@ -40,6 +41,11 @@ class Job:
     scorers: list[Scorer] = field(default_factory=list)  # that gave them
     records: list[tuple[Partition, Message]] = field(default_factory=list)  # to produce, if it remembers
 
+    @cached_property
+    def size(self) -> int:
+        """Its instances, or its KiB if those are more."""
+        return max(len(self.instances), sum(map(len, self.instances)) >> 10)
+
     def refuse(self, refusal: Refused) -> None:
         if not self.done.done():
             self.done.set_exception(refusal)
@@ -54,10 +60,10 @@ class Scoring:
 
     async def score(self, job: Job) -> None:
         """Fills in the job, or raises Refused."""
-        if len(self._line) >= LONGEST_LINE or self._waiting + len(job.instances) > MOST_WAITING:
+        if len(self._line) >= LONGEST_LINE or self._waiting + job.size > MOST_WAITING:
             raise Refused(503, _OVERLOADED)
         self._line.append(job)
-        self._waiting += len(job.instances)
+        self._waiting += job.size
         self._task = self._task or asyncio.create_task(self._work())
         await job.done
 
@@ -65,11 +71,11 @@ class Scoring:
         while self._line:
             jobs, count = list[Job](), 0
             while self._line and count < MOST_INSTANCES and (not jobs or self._line[0].topic == jobs[0].topic):
-                self._waiting -= len((job := self._line.popleft()).instances)
+                self._waiting -= (job := self._line.popleft()).size
                 if time.monotonic() > job.since + LONGEST_WAIT_SECONDS:
                     job.refuse(Refused(503, _OVERLOADED))
                 else:
-                    jobs, count = [*jobs, job], count + len(job.instances)
+                    jobs, count = [*jobs, job], count + job.size
             await self._answer(jobs)
         self._task = None
 

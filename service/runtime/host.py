@@ -128,9 +128,6 @@ class Host:
         with Owner(cluster, self._config, self._status, self._settings.scratch, self._folder) as owner:
             if not self._await_confirmation(cluster):
                 return 0
-            if self._shard.number:
-                owner.check_layout()
-            self._status.enter("restoring")
             try:
                 is_open = owner.open(self._follower)
             finally:

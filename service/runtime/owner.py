@@ -37,7 +37,7 @@ class NotYet(Exception):
 
 
 class Owner(ExitStack):
-    """Entering it fences the previous owner. After any failure it must be left, and its engine dropped."""
+    """Opening it fences the previous owner. After any failure it must be left, and its engine dropped."""
 
     def __init__(
         self, cluster: Cluster, config: ModelConfig, status: ModelStatus, scratch: Path | None, folder: Path | None
@@ -49,18 +49,13 @@ class Owner(ExitStack):
         self.checkpoints: Checkpoints
         self.engine: Engine
 
-    def check_layout(self) -> Layout:
-        layout = self._control.layout()
-        if self._shard.number and (layout.target or self._shard.number >= layout.shards):
-            raise NotYet(f"waiting for the owner of shard 0 to divide the model into {self._config.shards} shards")
-        return layout
-
     def open(self, follower: Follower | None) -> bool:
         """Returns whether it has an engine to serve with. If not, the state has just changed: try again."""
         if self._shard.number:  # or it would fence the first one's owner, which writes its state
-            self.check_layout()
+            self._settled_layout()
+        self._status.enter("restoring")
         self.checkpoints = self.enter_context(closing(Checkpoints(self._cluster, self._status, self._folder)))
-        layout = self.check_layout()
+        layout = self._settled_layout()
         try:
             self.engine = self._engine_from(follower)
             place = self.checkpoints.mark.place
@@ -91,6 +86,12 @@ class Owner(ExitStack):
         self._obey()
         while self._work(goes_on, started):
             started = time.perf_counter()
+
+    def _settled_layout(self) -> Layout:
+        layout = self._control.layout()
+        if self._shard.number and (layout.target or self._shard.number >= layout.shards):
+            raise NotYet(f"waiting for the owner of shard 0 to divide the model into {self._config.shards} shards")
+        return layout
 
     def _engine_from(self, follower: Follower | None) -> Engine:
         if follower:
@@ -132,7 +133,7 @@ class Owner(ExitStack):
             has_news = self._control.has_news
         except Unavailable:  # the worker will find that out too, and a broker that comes back should find it ready
             return False
-        if has_news and self.check_layout().generation != self.checkpoints.mark.place.generation:
+        if has_news and self._settled_layout().generation != self.checkpoints.mark.place.generation:
             raise NotYet("the model's shards have changed")
         return has_news
 

@@ -31,7 +31,7 @@ def shard_warnings(topic: str, told: Batch, partitions: Ints, model: ModelConfig
                 "key it by the id that matters most"
             )
     if (labels := told[np.flatnonzero(~is_event)]) and (labels.cells.ends > labels.cells.starts).any():
-        yield f'labels on {topic} have other fields too; give them a topic with role = "labels", or a shard may answer one'
+        yield f'labels on {topic} have other fields, so a shard may answer one; give them a topic with role = "labels"'
 
 
 def _is_scattered(values: list[Any], shards: Ints) -> bool:

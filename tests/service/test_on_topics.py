@@ -104,7 +104,9 @@ def test_check_warns_of_keys_that_do_not_suit_the_shards(deployment):
 
     def warnings(shards):
         deployment.configure({"m": {"shards": shards}})
-        return [each for each in json.loads(on_topic(deployment, "check", "--json"))["warnings"] if "shard" in each]
+        return [
+            each for each in json.loads(on_topic(deployment, "check", "--json").stdout)["warnings"] if "shard" in each
+        ]
 
     assert not warnings(1)
     scattered, of_labels = warnings(2)
