@@ -18,7 +18,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 from msgspec.structs import replace
 from sklearn.metrics import average_precision_score, log_loss
 
@@ -34,7 +33,7 @@ from tests.harness.real_parts import wait_for
 
 PARTS, PARTITIONS = ("speed", "quality"), 8
 # Labels, step, shards and rounds. A model that is busy enough to need shards closes its steps at 2,048 labels.
-RUNS = ("with", 2048, (1, 2, 4, 8), 3), ("with", "7d", (1, 2, 8), 1), ("later", 2048, (1, 2, 8), 1)
+RUNS = ("with", 2048, (1, 2, 4, 8), 3), ("later", 2048, (1, 2, 8), 1)
 PLAIN = TopicConfig.model_validate({})
 
 
@@ -59,23 +58,29 @@ def messages(data: DataSet, is_delayed: bool, copies: int = 1) -> Iterator[tuple
 
 
 def timed(address: str, topic: str, step: str | int, events: int, shards: int) -> tuple[float, float, float]:
-    """Events a second, and the microseconds of processor time for each in the replica and in the whole machine."""
+    """Events a second, and the replica's microseconds of processor time for each: in all, and past the first third."""
     with serving(address, shards, topics=[topic], step=step) as (deployment, replica):
         replica.await_log("serving", shards)
-        family, started, machine = replica.family(), time.perf_counter(), sum(psutil.cpu_times()[:3])
-        before = sum(sum(each.cpu_times()[:2]) for each in family)
-        wait_for(lambda: deployment.lag() == 0, "the backlog", 600, every=0.3)
-        seconds, used = time.perf_counter() - started, sum(sum(each.cpu_times()[:2]) for each in family) - before
-        machine = sum(psutil.cpu_times()[:3]) - machine
+        family, readings = replica.family(), []
+
+        def is_done() -> bool:
+            readings.append((time.perf_counter(), sum(sum(each.cpu_times()[:2]) for each in family), deployment.lag()))
+            return not readings[-1][-1]
+
+        wait_for(is_done, "the backlog", 600, every=0.3)
+        times, used, lags = np.transpose(readings)
+        done = events * (1 - lags / sum(deployment.cluster.offsets(deployment.partitions(topic), "end").values()))
+        steady = (done > events / 3) & (lags > 0)
         wait_for(lambda: replica.metric("driftchain_labels_learned_total") == events, "every label", 60, every=0.5)
         assert not replica.metric("driftchain_errors_total")
-        return events / seconds, 1e6 * used / events, 1e6 * machine / events
+        count, slope = events - done[0], np.polyfit(done[steady], used[steady], 1)[0]
+        return count / np.ptp(times), 1e6 * np.ptp(used) / count, 1e6 * slope
 
 
 def speed(home: Deployment, folder: Path, copies: int) -> None:
     data, address = DataSet.load(folder, "weather_aus"), home.settings.kafka.bootstrap_servers
     heads = "labels", "step", "shards", "events a second", "to one shard's", "µs an event", "to one shard's"
-    print_row(*heads, "µs with the broker", head=True)
+    print_row(*heads, "µs past the first third", "to one shard's", head=True)
     for name, is_delayed in ("with", False), ("later", True):
         home.cluster.create_topic(home.input(name), PARTITIONS)
         write_all(home.settings.kafka, home.partitions(home.input(name)), messages(data, is_delayed, copies))
@@ -83,8 +88,9 @@ def speed(home: Deployment, folder: Path, copies: int) -> None:
         run = partial(timed, address, home.input(name), step, copies * len(data.batch))
         turns = np.array([list(map(run, counts)) for _ in range(rounds)])
         figures = zip(counts, np.median(turns, 0), np.median(turns / turns[:, :1], 0), strict=True)
-        for shards, (rate, own, whole), (gain, cost, _) in figures:
-            print_row(name, step, shards, f"{rate:,.0f}", f"{gain:.2f}", f"{own:.1f}", f"{cost:.2f}", f"{whole:.1f}")
+        for shards, (rate, whole, steady), (gain, *costs) in figures:
+            cells = f"{whole:.1f}", f"{costs[0]:.2f}", f"{steady:.1f}", f"{costs[1]:.2f}"
+            print_row(name, step, shards, f"{rate:,.0f}", f"{gain:.2f}", *cells)
 
 
 def chances(address: str, shards: int, sent: list[tuple[bytes, bytes]], rate: float, data: DataSet) -> np.ndarray:

@@ -18,6 +18,7 @@ from driftchain.service.config import ModelConfig, Settings
 from driftchain.service.engine.config import EngineConfig
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.shards import stray_labels
+from driftchain.service.report.tally import Tally
 from driftchain.service.runtime.logs import configure_logging
 from driftchain.service.runtime.metrics_server import MetricsServer
 from driftchain.service.runtime.replica import Replica
@@ -83,7 +84,8 @@ def _warm_up() -> None:
             events.append(
                 Event(n, f"s{n % 2}", float(n), features | {"kind": "ab"[n % 2], "note": f"item {n}"}, n % 7 % classes)
             )
-        (engine := Engine(EngineConfig.model_validate({"step": step}))).process(batch := batch_of(events))
+        engine = Engine(EngineConfig.model_validate({"step": step}))
+        Tally().see(engine.process(batch := batch_of(events)), engine.outlook)
         engine.predict(batch[:1])
     stray_labels.with_events_here(
         engine.join, stray_labels.offered_again(engine.join, Keys(*np.ones((2, 1), np.int64)))

@@ -3,6 +3,7 @@
 Only periods with events take room. They grow longer as the run does, so there are never more than PERIODS.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
@@ -176,14 +177,9 @@ class Periods:
     def _regroup(self, numbers: dict[int, int]) -> None:
         """Each period becomes part of the one with this number."""
         old, self._rows = self._rows, {}
-        for number, row in old.items():
-            is_first = numbers[number] not in self._rows
-            if (own := self._rows.setdefault(numbers[number], len(self._rows))) != row:
-                for name, table in self._tables.items():
-                    table[own] = (
-                        table[row] if is_first else (np.maximum if name in _LARGEST else np.add)(*table[[own, row]])
-                    )
-                    table[row] = 0
+        targets = np.array([self._rows.setdefault(numbers[number], len(self._rows)) for number in old], np.int64)
+        for name, table in self._tables.items():
+            _fold(table.reshape(len(table), math.prod(table.shape[1:])), targets, name in _LARGEST)
 
     def _columns(self, table: str, names: Sequence[str | None]) -> Ints:
         """-1 for no name, or no room."""
@@ -208,6 +204,16 @@ class Periods:
 def _sparse(table: Floats) -> tuple[Any, Any, Floats]:
     rows, places = np.divmod(flat := np.flatnonzero(table != 0), max(int(np.prod(table.shape[1:])), 1))
     return rows.astype(np.int16), places.astype(np.int32), table.reshape(-1)[flat]
+
+
+@compiled
+def _fold(table: Floats, targets: Ints, takes_largest: bool) -> None:
+    """Each row goes to its target, which is no later one. Most cells are 0, and writing those would take memory."""
+    for row in range(len(targets)):
+        for cell in range(table.shape[1] if targets[row] != row else 0):
+            if table[row, cell]:
+                had, value = table[targets[row], cell], table[row, cell]
+                table[targets[row], cell], table[row, cell] = max(had, value) if takes_largest else had + value, 0
 
 
 @compiled
