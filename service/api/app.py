@@ -24,6 +24,8 @@ from driftchain.service.api.messages import Copy, Error, Instances, Served
 from driftchain.service.api.metrics import ApiMetrics
 from driftchain.service.api.refusal import Refused
 from driftchain.service.api.scoring import MOST_INSTANCES, Job, Scoring
+from driftchain.streams.decode.documents import parse_json
+from driftchain.streams.decode.refusals import Refused as Unreadable
 from driftchain.streams.decode.refusals import excerpt
 from driftchain.streams.records import MAX_MESSAGE_BYTES
 
@@ -140,15 +142,23 @@ async def _job(request: Request, model: Scoring) -> Job:
         raise Refused(400, "partition is a number from 0")
     key = query["key"].encode("latin-1") if "key" in query else None
 
-    try:
-        instances = list(map(bytes, _read_instances((await _body(request)).removeprefix(codecs.BOM_UTF8)).instances))
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Refused(400, f"{_SHAPE}: {error}") from None
+    instances = _instances((await _body(request)).removeprefix(codecs.BOM_UTF8))
     if len(instances) > MOST_INSTANCES:
         raise Refused(413, f"there are {len(instances):,} instances; the limit is {MOST_INSTANCES:,}")
     if remembers and max(map(len, instances), default=0) > MAX_MESSAGE_BYTES:
         raise Refused(413, f"an event that is to be remembered may have {MAX_MESSAGE_BYTES:,} bytes")
     return Job(topic, instances, key, int(query["partition"]) if "partition" in query else None, remembers)
+
+
+def _instances(body: bytes) -> list[bytes]:
+    try:
+        try:
+            parsed = _read_instances(body)
+        except msgspec.DecodeError:  # a topic takes the NaN that Python writes, as a missing value
+            parsed = _read_instances(msgspec.json.encode(parse_json(body)))
+    except (msgspec.DecodeError, UnicodeError, RecursionError, Unreadable) as error:
+        raise Refused(400, f"{_SHAPE}: {error}") from None
+    return list(map(bytes, parsed.instances))
 
 
 async def _body(request: Request) -> bytes:

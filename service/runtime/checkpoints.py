@@ -80,18 +80,17 @@ class Checkpoints:
     def restore(self, config: EngineConfig) -> Engine:
         stored = self.read()
         if stored.untouched:
-            if self.log.history.listing() or self._cluster.group_offsets(
-                self._cluster.settings.model_id(self.shard.model)
-            ):
+            group = self._cluster.settings.model_id(self.shard.model)
+            if self.log.history.listing() or self._cluster.group_offsets(group):
                 raise Damaged(f"the model has run before, but its state topic is empty; {WAYS_OUT}")
             engine = new_engine(config, None, self.shelf)
             self.replace(engine, self.mark)
             return engine
 
-        replay, snapshot, pages = recover(stored, self.shelf, self.log.waiting, self._report_damage)
+        replay, snapshot, pages = recovered = recover(stored, self.shelf, self.log.waiting, self._report_damage)
         self.carry_on(replay)
-        is_lost = bool(pages) and not self.log.waiting.has(pages[-1])
-        self.log.keep(snapshot, 0 if is_lost or not pages else pages[0].offset)
+        is_lost = recovered.has_lost_pages(self.log.waiting)
+        self.log.keep(snapshot, 0 if is_lost else min((page.offset for page in pages), default=0))
         if is_lost:
             self._write_pages_again(replay.engine)
         self._snapshot_sequence = snapshot.sequence
@@ -170,9 +169,8 @@ class Checkpoints:
             return
         self.shelf.hold("rewind", ())
         if self._archive_due is None and self._has_committed:  # the first answers after a takeover do not wait for it
-            self._archive_due = (
-                max((each.time for each in self.log.history.listing()), default=0) + self._history_interval
-            )
+            times = [each.time for each in self.log.history.listing() if each.generation == self.mark.place.generation]
+            self._archive_due = max(times, default=0) + self._history_interval
         if self._archive_due is not None and time.time() >= self._archive_due:
             self._take_snapshot(engine, time.time())
             self._archive_due = time.time() + self._history_interval

@@ -55,10 +55,8 @@ def divide(
 
         # 2. Keep where they all stopped, since each new state overwrites its shard's part of that.
         if layout.positions is None:
-            layout = publish(
-                replace(layout, positions=_all_positions(cluster, [each.mark for each in logs[:old]], config))
-            )
-
+            positions = _all_positions(cluster, [each.mark for each in logs[:old]], config)
+            layout = publish(replace(layout, positions=positions))
         if new > max((len(each.offsets) for each in (layout.positions or {}).values() if each.offsets), default=new):
             log.warning("no topic has %d partitions, so some shards get no input", new, extra={"model": model})
 
@@ -92,9 +90,10 @@ def _bequeath(engines: list[Engine], heir: Checkpoints, place: Place, positions:
         dividing.take_entities(engine, engines[source])
     ending = engines[place.shards + number :: place.shards]
     output = joined([dividing.take_waiting(engine, other, heir.write_pages) for other in ending])
+    ends = dividing.stop_watching_streams(engine)
+    output.drift.extend([] if number else ends)  # a copy of the first shard has the same alarms
     heir.tally.see(output, engine.outlook)
     counts = dividing.added(engine.own_counts, *(other.own_counts for other in ending)) if number < old else {}
-    dividing.forget_the_streams_habits(engine)
     dividing.take_place(engine, place, counts)
     after = Mark(max(sequence, heir.mark.sequence), 0, 0, 0, share_of(positions, number, place.shards), place)
     heir.replace(engine, after, Answers(drift=list(map(drift_message, output.drift))))

@@ -50,8 +50,9 @@ class Follower:
         follower = cls(cluster, shard, state.waiting, stored.end)
         log.debug("restoring to follow", extra=shard.about)
         try:
-            follower.replay, _, pages = recover(stored, Shelf(folder, state.waiting), state.waiting, on_damage)
-            if pages and not state.waiting.has(pages[-1]):
+            recovered = recover(stored, Shelf(folder, state.waiting), state.waiting, on_damage)
+            follower.replay = recovered.replay
+            if recovered.has_lost_pages(state.waiting):
                 raise Damaged(f"{state.waiting.partition.topic} has lost the waiting events")
         except BaseException:
             follower.close()

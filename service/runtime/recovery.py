@@ -26,6 +26,12 @@ class Recovered(NamedTuple):
     snapshot: Whole
     pages: list[PageId]  # that the snapshot names
 
+    def has_lost_pages(self, waiting: "WaitingLog") -> bool:
+        """As when the topic was deleted. The newest that it should have tell."""
+        unwritten = waiting.unwritten
+        written = [page for page in self.replay.engine.pages if page.name not in unwritten]
+        return not all(map(waiting.has, {*self.pages[-1:], *written[-1:]}))
+
 
 def recover(stored: "Stored", shelf: Shelf, waiting: "WaitingLog", on_damage: Callable[[str], None]) -> Recovered:
     """The engine as the last committed transaction left it, from the newest snapshot that leads there."""

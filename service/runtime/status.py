@@ -21,25 +21,7 @@ if TYPE_CHECKING:
 
 Phase = Literal["standby", "waiting", "restoring", "running"]
 PHASES: tuple[Phase, ...] = ("standby", "waiting", "restoring", "running")
-_BUCKET_SECONDS = (
-    0.001,
-    0.0025,
-    0.005,
-    0.01,
-    0.025,
-    0.05,
-    0.1,
-    0.25,
-    0.5,
-    1.0,
-    2.5,
-    5.0,
-    10.0,
-    30.0,
-    60.0,
-    300.0,
-    3600.0,
-)
+_BUCKET_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 3600.0)
 _ADDED = "counts", "rejects", "skips", "errors", "alarms", "latency", "commits", "restores", "solves"
 
 

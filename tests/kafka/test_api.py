@@ -86,6 +86,8 @@ def test_a_remembered_event_is_answered_on_kafka_too_and_takes_its_label(served)
     settled(deployment, replica)
     assert reply["predictions"] == deployment.read()[-1:]
     wait_for(lambda: replica.metric("driftchain_labels_learned_total") == learned + 1)
+    time.sleep(1)
+    wait_for(lambda: replica.call("/v1/models/m")[1]["stale_seconds"] < 1)  # or the next test's copy would change
 
 
 def test_requests_that_come_together_each_get_their_own_answers_or_refusal(served):
@@ -141,6 +143,11 @@ def test_a_body_as_an_editor_saves_it_gives_the_same_answer(served):
     saved = codecs.BOM_UTF8 + json.dumps(body, indent=2).replace("\n", "\r\n").encode() + b"\r\n"
     assert served[1].call(PREDICT, saved)[1]["predictions"] == served[1].call(PREDICT, body)[1]["predictions"]
     assert served[1].call(PREDICT, {"instances": []})[1]["predictions"] == []
+
+
+def test_the_nan_that_python_writes_is_a_missing_value_as_on_the_topic(served):
+    nan, null = (json.dumps({"instances": [payment(7, amount=value)]}).encode() for value in (float("nan"), None))
+    assert served[1].call(PREDICT, nan)[1]["predictions"] == served[1].call(PREDICT, null)[1]["predictions"]
 
 
 @pytest.mark.parametrize("header", [{"Origin": "https://shop.invalid"}, {"Origin": "null"}, {"Host": "shop.invalid"}])

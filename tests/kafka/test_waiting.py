@@ -4,6 +4,7 @@ import pytest
 
 from driftchain.service.cli import state
 from driftchain.service.engine.waiting import join, store
+from driftchain.service.runtime.checkpoints import Checkpoints
 from driftchain.streams.state.snapshots import Damaged
 from tests.harness.traffic import Traffic, answers, audit
 from tests.kafka.by_hand import Run, assert_same_as_unbroken, delete_topic
@@ -210,3 +211,18 @@ def test_history_that_is_loaded_while_the_model_runs_is_learned(deploy, is_label
         assert again.engine.counts == run.engine.counts and not run.engine.counts["labels_too_late"]
     latest = answers(deployment)[4000:]
     assert sum((each["prediction"] == "fraud") == (each["id"] * 37 % 100 >= 90) for each in latest) >= 97
+
+
+def test_a_lost_waiting_topic_is_noticed_when_only_the_journal_names_its_pages(deployment, admin, monkeypatch):
+    monkeypatch.setattr(store, "OPEN_ROWS_TO_ARCHIVE", 100)
+    monkeypatch.setattr(Checkpoints, "prepare", lambda *_: None)
+    traffic = Traffic()
+    with Run(deployment) as run:
+        for count in 5000, 1:
+            run.feed(traffic.take(count))
+        assert run.engine.pages and not run.checkpoints.log.has_pages_to_write
+    delete_topic(admin, deployment, deployment.settings.kafka.topic("m", "waiting"))
+    with Run(deployment) as run:
+        run.feed(traffic.take(100))
+        run.snapshot()
+    audit(deployment, traffic)

@@ -36,10 +36,11 @@ def take_place(engine: Engine, place: Place, own_counts: Mapping[str, int]) -> N
         peers.spokesman.start_over(engine.monitor.open_alarms, engine.monitor.episodes)
 
 
-def forget_the_streams_habits(engine: Engine) -> None:
-    """Streams that go to another shard must not seem to have fallen silent."""
+def stop_watching_streams(engine: Engine) -> list[dict[str, Any]]:
+    """Those that go to another shard must not seem to have fallen silent. Returns the ends of their alarms."""
     slots = np.flatnonzero([name is not None for name in engine.names.streams])
     engine.monitor.retire_streams(slots, engine.now)
+    return engine.note_rejects(0, {})
 
 
 def take_entities(engine: Engine, other: Engine) -> None:
