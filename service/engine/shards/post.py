@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from driftchain.service.engine.engine import Engine
 from driftchain.service.engine.output import Output, joined
 from driftchain.service.engine.shards import stray_labels
+from driftchain.service.engine.shards.bundling import bundled, bundled_offers
 from driftchain.service.engine.shards.outbox import Outbox
 from driftchain.service.engine.waiting import kinds
 from driftchain.streams.state.letters import Letter, Standing
@@ -24,10 +25,10 @@ def written(engine: Engine, outbox: Outbox, arrival: int) -> Letter:
         arrival,
         -math.inf if math.isnan(now) else now,
         list(engine.peers.heard),
-        offers=outbox.offers,
-        claims=outbox.claims,
-        announced=outbox.announced,
-        lessons=outbox.lessons,
+        offers=bundled_offers(outbox.offers),
+        claims=bundled(outbox.claims),
+        announced=bundled(outbox.announced),
+        lessons=bundled(outbox.lessons),
         kinds=dict(engine.join.kinds.state()),
         drift=outbox.drift,
         standing=Standing(engine.own_counts["events"], engine.gauges(), own.open_alarms, own.input_faults),
@@ -63,13 +64,14 @@ def read(engine: Engine, letters: Sequence[Letter]) -> Output:
             again = (stray_labels.offered_again(join, keys) for keys in letter.announced)
             outbox.offers += [offers for offers in again if len(offers.keys)]
             outbox.claims += [offers.keys for offers in letter.offers]
-        for offers in letter.offers:
-            wanted = stray_labels.still_wanted(join, offers)
-            outputs.append(engine.process(stray_labels.as_batch(wanted), wanted.keys))
-            # Their records are another shard's, so there is nothing here to reject.
-            engine.counts["labels_unmatched"] += len(outputs[-1].refusals)
-            outputs[-1].refusals.clear()
-        drift = outputs[-1].drift
+    for offers in bundled_offers(each for letter in letters for each in letter.offers):
+        wanted = stray_labels.still_wanted(join, offers)
+        outputs.append(engine.process(stray_labels.as_batch(wanted), wanted.keys))
+        # Their records are another shard's, so there is nothing here to reject.
+        engine.counts["labels_unmatched"] += len(outputs[-1].refusals)
+        outputs[-1].refusals.clear()
+    drift = outputs[-1].drift
+    for letter in letters:
         for lessons in letter.lessons:
             drift += engine.learn_shared(lessons)
         if peers.spokesman and letter.standing:

@@ -21,7 +21,8 @@ def still_wanted(join: Join, offers: Offers) -> Offers:
     if not offers.is_again:
         return offers
     places = _find(join, offers.keys)[:, _EVENT]
-    return offers[np.flatnonzero((places >= 0) & (join.ledger.entries["label"][places] < 0))]
+    firsts = np.sort(np.unique(places, return_index=True)[1])
+    return offers[firsts[(places[firsts] >= 0) & (join.ledger.entries["label"][places[firsts]] < 0)]]
 
 
 def with_labels_here(join: Join, keys: Keys) -> Keys:
