@@ -57,6 +57,14 @@ def messages(data: DataSet, is_delayed: bool, copies: int = 1) -> Iterator[tuple
             yield own.id.encode() if own.kind == LABEL else keys[own.stream], event_record(own, PLAIN)[1]
 
 
+def await_labels(deployment: Deployment, replica: Process, count: int) -> None:
+    deployment.await_answers(seconds=600)
+    with contextlib.suppress(TimeoutError):
+        wait_for(lambda: replica.metric("driftchain_labels_learned_total") == count, seconds=20, every=0.5)
+    about_labels = {each.name: each.value for each in replica.samples() if "labels" in each.name}
+    assert about_labels["driftchain_labels_learned_total"] == count, about_labels
+
+
 def timed(address: str, topic: str, step: str | int, events: int, shards: int) -> tuple[float, float, float]:
     """Events a second, and the replica's microseconds of processor time for each: in all, and past the first third."""
     with serving(address, shards, topics=[topic], step=step) as (deployment, replica):
@@ -71,7 +79,7 @@ def timed(address: str, topic: str, step: str | int, events: int, shards: int) -
         times, used, lags = np.transpose(readings)
         done = events * (1 - lags / sum(deployment.cluster.offsets(deployment.partitions(topic), "end").values()))
         steady = (done > events / 3) & (lags > 0)
-        wait_for(lambda: replica.metric("driftchain_labels_learned_total") == events, "every label", 60, every=0.5)
+        await_labels(deployment, replica, events)
         assert not replica.metric("driftchain_errors_total")
         count, slope = events - done[0], np.polyfit(done[steady], used[steady], 1)[0]
         return count / np.ptp(times), 1e6 * np.ptp(used) / count, 1e6 * slope
@@ -99,7 +107,7 @@ def chances(address: str, shards: int, sent: list[tuple[bytes, bytes]], rate: fl
         deployment.cluster.create_topic(deployment.input(), PARTITIONS)
         replica.await_log("serving", shards)
         write_all(deployment.settings.kafka, deployment.partitions(deployment.input()), paced(sent, rate))
-        wait_for(lambda: replica.metric("driftchain_labels_learned_total") == len(data.batch), "every label", every=0.5)
+        await_labels(deployment, replica, len(data.batch))
         answers = {
             answer["id"]: answer["probabilities"].get("1", 0.5 * (not answer["probabilities"]))
             for answer in deployment.read()

@@ -46,7 +46,8 @@ def recover(stored: "Stored", shelf: Shelf, waiting: "WaitingLog", on_damage: Ca
             on_damage(fault)
             continue
         try:
-            pages = engine.pages
+            made_now = waiting.unwritten  # as from format 1, which holds its waiting events itself
+            pages = [page for page in engine.pages if page.name not in made_now]
             return Recovered(_caught_up(Replay(engine, mark), snapshot, stored, waiting), snapshot, pages)
         except Damaged as error:
             # Every older snapshot would need the same entry.
