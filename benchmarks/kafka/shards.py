@@ -12,7 +12,7 @@ import contextlib
 import itertools
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -35,6 +35,7 @@ PARTS, PARTITIONS = ("speed", "quality"), 8
 # Labels, step, shards and rounds. A model that is busy enough to need shards closes its steps at 2,048 labels.
 RUNS = ("with", 2048, (1, 2, 4, 8), 3), ("later", 2048, (1, 2, 8), 1)
 PLAIN = TopicConfig.model_validate({})
+Sent = list[tuple[bytes, bytes]]  # keys and values
 
 
 @contextlib.contextmanager
@@ -101,7 +102,7 @@ def speed(home: Deployment, folder: Path, copies: int) -> None:
             print_row(name, step, shards, f"{rate:,.0f}", f"{gain:.2f}", *cells)
 
 
-def chances(address: str, shards: int, sent: list[tuple[bytes, bytes]], rate: float, data: DataSet) -> np.ndarray:
+def chances(address: str, shards: int, sent: Sent, rate: float, data: DataSet) -> np.ndarray:
     """Of the class 1, in the order of the data's rows. The input flows at this rate."""
     with serving(address, shards, step=data.step) as (deployment, replica):
         deployment.cluster.create_topic(deployment.input(), PARTITIONS)
@@ -115,33 +116,29 @@ def chances(address: str, shards: int, sent: list[tuple[bytes, bytes]], rate: fl
     return np.array([answers[f"0-{id}"] for id in data.batch.ids])
 
 
-def quality(home: Deployment, folder: Path) -> None:
-    address = home.settings.kafka.bootstrap_servers
-    print_row("set", "keys", "figure", "1 shard", "4 shards", "change", head=True)
+def compare(address: str, data: DataSet, keys: str, sent: Sent, rate: float, figure: str, score: Callable) -> None:
+    one, four = (score(chances(address, shards, sent, rate, data)) for shards in (1, 4))
+    print_row(data.name, keys, figure, f"{one:.4f}", f"{four:.4f}", f"{four / one - 1:+.1%}")
 
-    def compare(
-        data: DataSet, keys: str, sent: list[tuple[bytes, bytes]], rate: float, figure: str, score: object
-    ) -> None:
-        one, four = (score(chances(address, shards, sent, rate, data)) for shards in (1, 4))
-        print_row(data.name, keys, figure, f"{one:.4f}", f"{four:.4f}", f"{four / one - 1:+.1%}")
 
+def weather(address: str, folder: Path) -> None:
     data = DataSet.load(folder, "weather_aus")
     labels, sent = data.batch.labels.tolist(), list(messages(data, True))
     sent = [(key if b"features" not in value else json.loads(value)["stream"].encode(), value) for key, value in sent]
     by_stream = [(json.loads(value)["stream"].encode(), value) for _, value in sent]
     for keys, own in ("stream", by_stream), ("stream; labels by id", sent):
-        compare(data, keys, own, 4000, "log loss", lambda found: log_loss(labels, found.clip(1e-3, 1 - 1e-3)))
+        compare(address, data, keys, own, 4000, "log loss", lambda found: log_loss(labels, found.clip(1e-3, 1 - 1e-3)))
 
-    data = DataSet.load(folder, "fraud_handbook")
+
+def fraud(address: str, folder: Path) -> None:
+    data, customers = DataSet.load(folder, "fraud_handbook"), pd.read_csv(folder / "fraud_handbook.csv.gz").customer
     data.step, data.label_delay, rows = "1h", "7d", handbook_test_set(folder)
-    customers = dict(
-        zip((f"0-{id}" for id in data.batch.ids), pd.read_csv(folder / "fraud_handbook.csv.gz").customer, strict=True)
-    )
-    labels = np.array(data.batch.labels.tolist())[rows]
-    sent = [(str(customers[json.loads(value)["id"]]).encode(), value) for _, value in messages(data, True)]
-    compare(
-        data, "customer", sent, 30_000, "average precision", lambda found: average_precision_score(labels, found[rows])
-    )
+    keys = {f"0-{id}": customer.encode() for id, customer in zip(data.batch.ids, customers, strict=True)}
+    # Or the key would be taken for the stream.
+    records = ({"stream": "default"} | json.loads(value) for _, value in messages(data, True))
+    sent = [(keys[record["id"]], json.dumps(record).encode()) for record in records]
+    score = partial(average_precision_score, np.array(data.batch.labels.tolist())[rows])
+    compare(address, data, "customer", sent, 30_000, "average precision", lambda found: score(found[rows]))
 
 
 def main() -> None:
@@ -154,7 +151,9 @@ def main() -> None:
         if "speed" in options.only:
             speed(home, options.data, options.copies)
         if "quality" in options.only:
-            quality(home, options.data)
+            print_row("set", "keys", "figure", "1 shard", "4 shards", "change", head=True)
+            weather(broker.address, options.data)
+            fraud(broker.address, options.data)
 
 
 if __name__ == "__main__":

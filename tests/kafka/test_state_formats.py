@@ -26,7 +26,7 @@ def assert_close(served, then):
     assert served == [pytest.approx(probabilities, abs=1e-4) for probabilities in then]
 
 
-def test_a_stored_snapshot_and_journal_carry_on(deployment, released):
+def test_a_stored_snapshot_and_journal_carry_on(deployment, released, caplog):
     records = msgspec.msgpack.decode((FOLDER / f"{released}.msgpack").read_bytes())
     create_own_topics(deployment.cluster, Shard("m"))
     settings = deployment.settings.kafka
@@ -41,6 +41,7 @@ def test_a_stored_snapshot_and_journal_carry_on(deployment, released):
         run.feed({"id": number, "label": truth(number), "source": "review"} for number in UNLABELLED)
         assert run.engine.counts["labels_learned"] == EVENTS
     assert_close([answer["probabilities"] for answer in deployment.read()], expected(released)["topic"])
+    assert not [record.message for record in caplog.records if record.levelname == "ERROR"]
 
 
 def test_an_export_keeps_its_model_its_waiting_events_and_their_labels(released):
