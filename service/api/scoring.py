@@ -75,7 +75,8 @@ class Scoring:
                 if time.monotonic() > job.since + LONGEST_WAIT_SECONDS:
                     job.refuse(Refused(503, _OVERLOADED))
                 else:
-                    jobs, count = [*jobs, job], count + job.size
+                    jobs.append(job)
+                    count += job.size
             await self._answer(jobs)
         self._task = None
 

@@ -83,9 +83,8 @@ def _bequeath(engines: list[Engine], heir: Checkpoints, place: Place, positions:
     else:
         engine = dividing.copy_of(engines[number % old], heir.shelf)
         sequence = heir.read().latest
-    partitions = (
-        partition for topic in share_of(positions, number, place.shards).values() for partition in topic.offsets
-    )
+    share = share_of(positions, number, place.shards)
+    partitions = (partition for topic in share.values() for partition in topic.offsets)
     for source in sorted({partition % old for partition in partitions} - {number % old}):
         dividing.take_entities(engine, engines[source])
     ending = engines[place.shards + number :: place.shards]
@@ -95,7 +94,7 @@ def _bequeath(engines: list[Engine], heir: Checkpoints, place: Place, positions:
     heir.tally.see(output, engine.outlook)
     counts = dividing.added(engine.own_counts, *(other.own_counts for other in ending)) if number < old else {}
     dividing.take_place(engine, place, counts)
-    after = Mark(max(sequence, heir.mark.sequence), 0, 0, 0, share_of(positions, number, place.shards), place)
+    after = Mark(max(sequence, heir.mark.sequence), 0, 0, 0, share, place)
     heir.replace(engine, after, Answers(drift=list(map(drift_message, output.drift))))
 
 
