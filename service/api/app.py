@@ -1,7 +1,5 @@
 """The routes of the scoring API, and who may call them."""
 
-import asyncio
-import codecs
 import functools
 import hmac
 import re
@@ -9,30 +7,26 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from ipaddress import ip_address
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from driftchain.service.api import openapi
 from driftchain.service.api.inputs import Inputs
-from driftchain.service.api.messages import Copy, Error, Instances, Served
+from driftchain.service.api.messages import Copy, Error, Served
 from driftchain.service.api.metrics import ApiMetrics
 from driftchain.service.api.refusal import Refused
-from driftchain.service.api.scoring import MOST_INSTANCES, Job, Scoring
-from driftchain.streams.decode.documents import parse_json
-from driftchain.streams.decode.refusals import Refused as Unreadable
+from driftchain.service.api.requests import Headers, read_job
+from driftchain.service.api.scoring import Job, Scoring
 from driftchain.streams.decode.refusals import excerpt
-from driftchain.streams.records import MAX_MESSAGE_BYTES
 
-MOST_BODY_BYTES, BODY_SECONDS = 1 << 20, 10.0
-_SHAPE = 'the body must be JSON such as {"instances": [{"amount": 41.5}]}'
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
-_read_instances = msgspec.json.Decoder(Instances).decode
+_PREDICT = re.compile(r"/v1/models/([^/]+):predict")
 
 
 def is_loopback(host: str | None) -> bool:
@@ -47,7 +41,6 @@ class App:
         self._models, self._inputs, self._token, self._metrics = models, inputs, token, metrics
         self._router = Router(
             [
-                Route("/v1/models/{model}:predict", self._predict, methods=["POST"]),
                 Route("/v1/models/{model}", self._describe),
                 Route("/readyz", self._readiness),
                 Route("/openapi.json", _document),
@@ -58,29 +51,42 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"] = self  # so that the router raises, and does not answer in plain text
         try:
-            await self._router(scope, receive, send)
+            if scope["method"] == "POST" and (path := _PREDICT.fullmatch(scope["path"])):
+                await self._predict(path[1], scope, receive, send)
+            else:
+                await self._router(scope, receive, send)
         except Refused as refusal:
             await _refusal(refusal)(scope, receive, send)
         except HTTPException as error:
             routes = "POST /v1/models/<model>:predict, GET /v1/models/<model> or GET /docs"
             await _refusal(Refused(error.status_code, f"{error.detail}; try {routes}"))(scope, receive, send)
 
-    async def _predict(self, request: Request) -> Response:
-        (name, model), started, job = self._model(request), time.perf_counter(), None
+    async def _predict(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
+        model, started = self._model(name, headers := dict(scope["headers"])), time.perf_counter()
         try:
-            await model.score(job := await _job(request, model))
+            await model.score(job := await read_job(scope["query_string"], headers, receive, model.topics))
             if job.records:
-                await self._inputs.write(job.records)
-            response = Response(b"{%b}" % _answers(job), media_type="application/json")
+                await self._remember(job)
         except Refused as refusal:
-            response = _refusal(refusal, job if job and job.done.done() and not job.done.exception() else None)
-        self._metrics.answered(name, response.status_code, time.perf_counter() - started)
-        return response
+            self._metrics.answered(name, refusal.status, time.perf_counter() - started)
+            raise
+        body = b"{%b}" % _answers(job)
+        self._metrics.answered(name, 200, time.perf_counter() - started)
+        described = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": described})
+        await send({"type": "http.response.body", "body": body})
+
+    async def _remember(self, job: Job) -> None:
+        """Events that were scored but not remembered still get their answers."""
+        try:
+            await self._inputs.write(job.records)
+        except Refused as refusal:
+            raise Refused(refusal.status, str(refusal), _answers(job)) from None
 
     async def _describe(self, request: Request) -> Response:
-        if request.path_params["model"].endswith(":predict"):
+        if (name := request.path_params["model"]).endswith(":predict"):
             raise HTTPException(405)
-        (name, model), copies = self._model(request), []
+        model, copies = self._model(name, dict(request.scope["headers"])), []
         for scorer in (scorers := model.scorers.current):
             edition, committed_at = scorer.edition, datetime.fromtimestamp(scorer.edition.committed_at, UTC)
             stands_at = edition.sequence, edition.step, edition.events, committed_at, scorer.stale_seconds
@@ -97,99 +103,38 @@ class App:
         )
         return PlainTextResponse("ok\n" if is_ready else "a model is not loaded\n", 200 if is_ready else 503)
 
-    def _model(self, request: Request) -> tuple[str, Scoring]:
-        self._admit(request)
-        if (name := request.path_params["model"]) not in self._models:
+    def _model(self, name: str, headers: Headers) -> Scoring:
+        self._admit(headers)
+        if name not in self._models:
             raise Refused(404, f"there is no model {excerpt(name)}; this replica has {', '.join(self._models)}")
-        return name, self._models[name]
+        return self._models[name]
 
-    def _admit(self, request: Request) -> None:
-        headers = request.headers
+    def _admit(self, headers: Headers) -> None:
         if self._token:
-            scheme, _, token = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(
-                token.strip().encode("latin-1"), self._token.encode()
-            ):
+            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+            if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self._token.encode()):
                 raise Refused(401, "send the header Authorization: Bearer <api_token>")
         # Any web page can make a browser call a loopback address.
-        elif not _is_local(headers.get("host", "localhost")) or not _is_local(headers.get("origin", "localhost")):
+        elif not (_is_local(headers.get(b"host", b"localhost")) and _is_local(headers.get(b"origin", b"localhost"))):
             raise Refused(403, "with no api_token, only calls to a loopback name are taken, and none from another site")
 
 
 @functools.lru_cache(maxsize=16)
-def _is_local(address: str) -> bool:
+def _is_local(header: bytes) -> bool:
+    address = header.decode("latin-1")
     try:
         return is_loopback(urlsplit(address if "//" in address else f"//{address}").hostname)
     except ValueError:
         return False
 
 
-async def _job(request: Request, model: Scoring) -> Job:
-    # Latin-1 keeps the bytes of a key as they were sent.
-    query = dict(parse_qsl(request.scope["query_string"].decode("latin-1"), True, encoding="latin-1"))
-    if unknown := query.keys() - openapi.PARAMETERS.keys():
-        raise Refused(400, f"there is no parameter {excerpt(min(unknown))}; there are {', '.join(openapi.PARAMETERS)}")
-    topic = query.get("topic") or (next(iter(model.decoders)) if len(model.decoders) == 1 else "")
-    if topic not in model.decoders:
-        raise Refused(400, f"say whose shape the events have with ?topic=, which is one of {', '.join(model.decoders)}")
-    if (
-        remembers := {"true": True, "1": True, "": True, "false": False, "0": False}.get(
-            query.get("remember", "0").lower()
-        )
-    ) is None:
-        raise Refused(400, "remember is true or false")
-    if not re.fullmatch(r"[0-9]{1,9}", query.get("partition", "0")):
-        raise Refused(400, "partition is a number from 0")
-    key = query["key"].encode("latin-1") if "key" in query else None
-
-    instances = _instances((await _body(request)).removeprefix(codecs.BOM_UTF8))
-    if len(instances) > MOST_INSTANCES:
-        raise Refused(413, f"there are {len(instances):,} instances; the limit is {MOST_INSTANCES:,}")
-    if remembers and max(map(len, instances), default=0) > MAX_MESSAGE_BYTES:
-        raise Refused(413, f"an event that is to be remembered may have {MAX_MESSAGE_BYTES:,} bytes")
-    return Job(topic, instances, key, int(query["partition"]) if "partition" in query else None, remembers)
-
-
-def _instances(body: bytes) -> list[bytes]:
-    try:
-        try:
-            parsed = _read_instances(body)
-        except msgspec.DecodeError:  # a topic takes the NaN that Python writes, as a missing value
-            parsed = _read_instances(msgspec.json.encode(parse_json(body)))
-    except (msgspec.DecodeError, UnicodeError, RecursionError, Unreadable) as error:
-        raise Refused(400, f"{_SHAPE}: {error}") from None
-    return list(map(bytes, parsed.instances))
-
-
-async def _body(request: Request) -> bytes:
-    if request.headers.get("content-encoding", "identity").lower() != "identity":
-        raise Refused(415, "the body may not be compressed")
-    parts, size = [], int(request.headers.get("content-length", 0))
-    try:
-        if size <= MOST_BODY_BYTES:
-            async with asyncio.timeout(BODY_SECONDS):
-                size = 0
-                async for part in request.stream():
-                    parts.append(part)
-                    if (size := size + len(part)) > MOST_BODY_BYTES:
-                        break
-    except (TimeoutError, ClientDisconnect):
-        raise Refused(408, f"the body did not come within {BODY_SECONDS:g} s") from None
-    if size > MOST_BODY_BYTES:
-        raise Refused(413, f"the body is over the limit of {MOST_BODY_BYTES:,} bytes")
-    return b"".join(parts)
-
-
 def _answers(job: Job) -> bytes:
-    stale = max((scorer.stale_seconds for scorer in job.scorers), default=0.0)
-    positions = b",".join(b'"%d":%d' % (scorer.place.number, scorer.edition.sequence) for scorer in job.scorers)
-    return b'"predictions":[%b],"stale_seconds":%.3f,"positions":{%b}' % (b",".join(job.answers), stale, positions)
+    return b'"predictions":[%b],%b' % (b",".join(job.answers), job.freshness)
 
 
-def _refusal(refusal: Refused, scored: Job | None = None) -> Response:
-    """Events that were scored but not remembered still get their answers."""
+def _refusal(refusal: Refused) -> Response:
     body = msgspec.json.encode(Error(str(refusal)))
-    body = b"%b,%b}" % (body[:-1], _answers(scored)) if scored else body
+    body = b"%b,%b}" % (body[:-1], refusal.answers) if refusal.answers else body
     return Response(body, refusal.status, _HEADERS.get(refusal.status), "application/json")
 
 

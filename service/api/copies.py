@@ -12,11 +12,12 @@ import time
 from multiprocessing.connection import Connection
 
 import msgspec
+import numpy as np
 
 from driftchain.service.engine.engine import Engine
 from driftchain.service.runtime.forking import forked
 from driftchain.streams.batch import Batch, batch_of
-from driftchain.streams.event import Event, Label
+from driftchain.streams.event import NO_ID, Event, Label
 from driftchain.streams.messages import prediction_messages
 from driftchain.streams.state.snapshots import Mark, Place
 
@@ -38,6 +39,13 @@ class Edition(msgspec.Struct):
     committed_at: float = 0.0
     current_at: float = 0.0  # when that commit was last known to be the newest
     classes: list[Label] = []
+
+
+# A batch's arrays are flat, so a type and bytes describe each. Pickling them takes three times as long.
+packed = msgspec.msgpack.Encoder(
+    enc_hook=lambda array: msgspec.msgpack.Ext(ord(array.dtype.char), array.tobytes())
+).encode
+_unpacked = msgspec.msgpack.Decoder(Batch, ext_hook=lambda code, data: np.frombuffer(bytearray(data), chr(code))).decode
 
 
 class Copies:
@@ -81,7 +89,7 @@ class Copies:
             socket.send_fds(self._server, [msgspec.msgpack.encode(edition)], [theirs.fileno()])
             theirs.close()
             while True:
-                requests.send_bytes(_answer(engine, requests.recv()))
+                requests.send_bytes(_answer(engine, _unpacked(requests.recv_bytes())))
         except (EOFError, OSError):
             return
 
@@ -89,6 +97,7 @@ class Copies:
 def _answer(engine: Engine, batch: Batch) -> bytes:
     """A list of JSON objects, which is empty if the engine failed."""
     try:
+        batch.ids = [None if id == NO_ID else id for id in batch.ids]  # type: ignore[misc]
         return msgspec.msgpack.encode(prediction_messages(batch, engine.predict(batch)))
     except Exception:
         log.exception("the engine failed on a request")

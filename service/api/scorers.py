@@ -6,12 +6,11 @@ import struct
 import time
 from collections.abc import Sequence
 from functools import partial
-from multiprocessing.reduction import ForkingPickler
 from typing import Literal, cast
 
 import msgspec
 
-from driftchain.service.api.copies import Edition
+from driftchain.service.api.copies import Edition, packed
 from driftchain.service.api.refusal import Refused
 from driftchain.service.runtime.shard_process import ShardProcess
 from driftchain.streams.batch import Batch
@@ -47,7 +46,7 @@ class Scorer(asyncio.Protocol):
         self._is_busy = True
 
     async def score(self, batch: Batch) -> list[bytes]:
-        loop, request, self._reply = asyncio.get_running_loop(), ForkingPickler.dumps(batch), bytearray()
+        loop, request, self._reply = asyncio.get_running_loop(), packed(batch), bytearray()
         self._replied, deadline = loop.create_future(), loop.call_later(ANSWER_SECONDS, self._transport.abort)
         if is_open := not self._transport.is_closing():
             self._transport.write(_LENGTH.pack(len(request)) + request)
@@ -116,8 +115,8 @@ class Scorers:
         """No replica has what is missing, so there is no sense in sending the requests elsewhere."""
         return any(process.status.fault or process.status.is_excused for process in self._processes)
 
-    def for_partition(self, partition: int) -> Scorer:
-        scorers = self.current
+    def for_partition(self, partition: int, scorers: list[Scorer]) -> Scorer:
+        """Among the `current` scorers."""
         # While a rolling restart changes the shards, this replica may have settings for fewer than there are.
         number = partition % scorers[0].place.shards % len(self._processes) if scorers else 0
         if found := next((each for each in scorers if each.place.number == number), None):

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cache
 from itertools import starmap
 
 import numpy as np
@@ -25,36 +25,41 @@ log = logging.getLogger(__name__)
 MOST_INSTANCES = 1000  # in a request, and about as many in a batch
 # The line holds so many requests and instances, and none of them for longer than this.
 LONGEST_LINE, MOST_WAITING, LONGEST_WAIT_SECONDS = 512, 4000, 0.5
+MOST_GATHERINGS = 4
 _OVERLOADED = "the replica has more requests than it can answer; try again, or add replicas"
 
 
-@dataclass
 class Job:
-    topic: str
-    instances: list[bytes]
-    key: bytes | None
-    partition: int | None
-    remembers: bool
-    done: asyncio.Future[None] = field(default_factory=asyncio.Future)
-    since: float = field(default_factory=time.monotonic)
-    answers: list[bytes] = field(default_factory=list)
-    scorers: list[Scorer] = field(default_factory=list)  # that gave them
-    records: list[tuple[Partition, Message]] = field(default_factory=list)  # to produce, if it remembers
-
-    @cached_property
-    def size(self) -> int:
-        """Its instances, or its KiB if those are more."""
-        return max(len(self.instances), sum(map(len, self.instances)) >> 10)
+    def __init__(
+        self, instances: list[bytes], topic: str, key: bytes | None, partition: int | None, remembers: bool
+    ) -> None:
+        self.instances, self.topic, self.key, self.partition, self.remembers = (
+            instances,
+            topic,
+            key,
+            partition,
+            remembers,
+        )
+        self.size = max(len(instances), sum(map(len, instances)) >> 10)  # its instances, or its KiB if those are more
+        self.since = time.monotonic()
+        self.done = asyncio.get_running_loop().create_future()
+        self.answers: list[bytes] = []
+        self.freshness = b"" if instances else _freshness(())  # the reply's fields about the copies that answered
+        self.records: list[tuple[Partition, Message]] = []  # to produce, if it remembers
 
     def refuse(self, refusal: Refused) -> None:
         if not self.done.done():
             self.done.set_exception(refusal)
 
 
+Places = list[tuple[Job, int]]  # for each row of a batch: its request, and its place in that
+
+
 class Scoring:
     def __init__(self, config: ModelConfig, scorers: Scorers, inputs: Inputs) -> None:
         self.scorers, self._inputs = scorers, inputs
         self.decoders = {name: Decoder(name, topic) for name, topic in config.topics.items() if topic.role != "labels"}
+        self.topics = tuple(self.decoders)
         self._line, self._waiting = deque[Job](), 0
         self._task: asyncio.Task[None] | None = None
 
@@ -69,6 +74,7 @@ class Scoring:
 
     async def _work(self) -> None:
         while self._line:
+            await self._gather()
             jobs, count = list[Job](), 0
             while self._line and count < MOST_INSTANCES and (not jobs or self._line[0].topic == jobs[0].topic):
                 self._waiting -= (job := self._line.popleft()).size
@@ -79,6 +85,15 @@ class Scoring:
                     count += job.size
             await self._answer(jobs)
         self._task = None
+
+    async def _gather(self) -> None:
+        """A batch costs as much as ten requests. So let in those that the server has already received."""
+        for _ in range(MOST_GATHERINGS):
+            before = len(self._line)
+            await asyncio.sleep(0)  # in which the server reads them
+            await asyncio.sleep(0)  # and in which they join the line
+            if len(self._line) == before:
+                return
 
     async def _answer(self, jobs: list[Job]) -> None:
         try:
@@ -99,10 +114,9 @@ class Scoring:
             if not job.done.done():
                 job.done.set_result(None)
 
-    def _decode(self, jobs: list[Job]) -> tuple[Batch, list[tuple[Job, int]]]:
-        """The batch, and for each of its rows the request and the place in that."""
+    def _decode(self, jobs: list[Job]) -> tuple[Batch, Places]:
         topic, now = jobs[0].topic, time.time()
-        decoder, places, parsed = self.decoders[topic], list[tuple[Job, int]](), []
+        decoder, places, parsed = self.decoders[topic], Places(), []
         for job in jobs:
             job.answers, job.records, record = [b""] * len(job.instances), [], Record(topic, 0, 0, 0, job.key, None)
             for place, instance in enumerate(job.instances):
@@ -120,42 +134,61 @@ class Scoring:
         for row in np.flatnonzero(batch.kinds == LABEL).tolist():
             _refuse(*places[row], "it is a label message, with no features to score")
         for row in [row for row, id in enumerate(batch.ids) if id == NO_ID]:
-            batch.ids[row] = None  # type: ignore[call-overload]
             if places[row][0].remembers:
                 _refuse(*places[row], "to be remembered it needs an id, by which its label and a retry are known")
         batch.times = np.where(np.isnan(batch.times), round(now, 3), batch.times)
         return batch, places
 
-    async def _score(self, batch: Batch, places: list[tuple[Job, int]]) -> None:
-        scorers, shares = self.scorers.current, defaultdict[Scorer, list[int]](list)
-        only = scorers[0] if scorers and scorers[0].place.shards == 1 else None
-        for row, ((job, place), stream) in enumerate(zip(places, batch.streams.tolist(), strict=True)):
-            if job.done.done():
-                continue
-            try:
-                partition, key = Partition(job.topic, 0), (stream or "").encode() if job.key is None else job.key
-                if job.remembers or (scorers and not only):
-                    partition = self._inputs.partition_for(job.topic, key, job.partition)
-                shares[only or self.scorers.for_partition(partition.partition)].append(row)
-                if job.remembers:
-                    job.records.append((partition, (key, job.instances[place])))
-            except Refused as refusal:
-                job.refuse(refusal)
+    async def _score(self, batch: Batch, places: Places) -> None:
+        shares = self._share_out(batch, places)
 
         async def score(scorer: Scorer, rows: list[int]) -> None:
             own = batch if len(rows) == len(batch) else batch[np.array(rows)].trimmed()
             for row, answer in zip(rows, await scorer.score(own), strict=True):
                 job, place = places[row]
                 job.answers[place] = answer
-                job.scorers += [scorer] * (scorer not in job.scorers)
 
         for scorer in shares:
             scorer.reserve()
         if len(shares) == 1:  # tasks would take as long as decoding
-            return await score(*shares.popitem())
-        for outcome in await asyncio.gather(*starmap(score, shares.items()), return_exceptions=True):
-            if outcome:
-                raise outcome
+            await score(*next(iter(shares.items())))
+        else:
+            for outcome in await asyncio.gather(*starmap(score, shares.items()), return_exceptions=True):
+                if outcome:
+                    raise outcome
+        answered_by, freshness = dict[Job, tuple[Scorer, ...]](), cache(_freshness)
+        for scorer, rows in shares.items():
+            for job in {places[row][0] for row in rows}:
+                answered_by[job] = (*answered_by.get(job, ()), scorer)
+        for job, scorers in answered_by.items():
+            job.freshness = freshness(scorers)
+
+    def _share_out(self, batch: Batch, places: Places) -> dict[Scorer, list[int]]:
+        """The rows for each shard's copy. It also notes the records that are to be produced."""
+        scorers, shares = self.scorers.current, defaultdict[Scorer, list[int]](list)
+        only = scorers[0] if scorers and scorers[0].place.shards == 1 else None
+        for row, ((job, place), stream) in enumerate(zip(places, batch.streams.tolist(), strict=True)):
+            if job.done.done():
+                continue
+            if only and not job.remembers:
+                shares[only].append(row)
+                continue
+            try:
+                partition, key = Partition(job.topic, 0), (stream or "").encode() if job.key is None else job.key
+                if job.remembers or scorers:
+                    partition = self._inputs.partition_for(job.topic, key, job.partition)
+                shares[self.scorers.for_partition(partition.partition, scorers)].append(row)
+                if job.remembers:
+                    job.records.append((partition, (key, job.instances[place])))
+            except Refused as refusal:
+                job.refuse(refusal)
+        return shares
+
+
+def _freshness(scorers: Sequence[Scorer]) -> bytes:
+    stale = max((scorer.stale_seconds for scorer in scorers), default=0.0)
+    positions = b",".join(b'"%d":%d' % (scorer.place.number, scorer.edition.sequence) for scorer in scorers)
+    return b'"stale_seconds":%.3f,"positions":{%b}' % (stale, positions)
 
 
 def _refuse(job: Job, place: int, reason: str) -> None:
