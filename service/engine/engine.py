@@ -4,7 +4,7 @@ It has no clock, and no I/O but through the shelf that it is given. What it outp
 never on how that was cut into batches or on what the shelf holds.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, cast
 
 import numpy as np
@@ -30,7 +30,7 @@ from driftchain.service.engine.waiting import join, store
 from driftchain.service.engine.waiting.agenda import PREDICT, SCORE, TEACH, Agenda
 from driftchain.service.engine.waiting.labelling import COUNTS as JOIN_COUNTS
 from driftchain.service.monitoring import monitor
-from driftchain.service.monitoring.alarms import Moment
+from driftchain.service.monitoring.alarms import Moment, ends_of_replaced
 from driftchain.streams.batch import Batch
 from driftchain.streams.event import EVENT, Predictions, Reason
 from driftchain.streams.labels import class_key
@@ -141,6 +141,10 @@ class Engine:
         if not self.peers:
             return self.monitor.outlook
         return self.peers.spokesman.outlook(self.monitor.outlook) if self.peers.spokesman else _NO_OUTLOOK
+
+    def ends_of_replaced(self, alarms: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The recoveries of those of these alarms that are no longer open, though no test has ended them."""
+        return ends_of_replaced(alarms, self.outlook.open_alarms, self.step, self.now)
 
     @property
     def entities(self) -> dict[str, int]:

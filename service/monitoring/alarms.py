@@ -1,5 +1,6 @@
 """Makes episodes of what the tests find: one alarm, and later one recovery, however many tests saw the change."""
 
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, TypedDict
 
 from driftchain.service.monitoring.dates import iso
@@ -109,6 +110,19 @@ class Alarms:
         if key == (ANSWERS, None):
             self._told_until = finding.change.serial
         return _message("recovered", finding, episode["alarm"]["episode"], step, "until")
+
+
+def ends_of_replaced(before: Iterable[Message], after: Collection[Message], step: int, now: Moment) -> list[Message]:
+    """A recovery for each alarm that was open `before` some state was replaced, and is not open `after`."""
+    return [
+        _message("recovered", _replaced(alarm, now), alarm["episode"], step, "until")
+        for alarm in before
+        if alarm not in after
+    ]
+
+
+def _replaced(alarm: Message, now: Moment) -> Finding:
+    return Finding(0, now, "", alarm["about"], alarm["stream"], "replaced", now, {})
 
 
 def _message(kind: str, finding: Finding, episode: int, step: int, edge: str) -> Message:

@@ -251,5 +251,5 @@ class RecoveredMessage(_Episode):
     """Sent once for each alarm, when its episode ends."""
 
     kind: Literal["recovered"]
-    outcome: Literal["restored", "settled", "silent"]
+    outcome: Literal["restored", "settled", "silent", "replaced"]
     evidence: RecoveryEvidence

@@ -15,6 +15,8 @@ _OF_FIELDS = {
 
 def summary_of(message: dict[str, Any]) -> str:
     evidence = message["evidence"]
+    if message.get("outcome") == "replaced":
+        return "ended when the state was replaced"
     if message["kind"] == "recovered":
         after = f"{evidence['events']:,} events" if "events" in evidence else f"{evidence['labels']:,} labels"
         return f"{_OUTCOMES[message['outcome']]} after {after}"

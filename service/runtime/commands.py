@@ -20,6 +20,7 @@ from driftchain.streams.kafka.history import History
 from driftchain.streams.kafka.settings import Shard
 from driftchain.streams.kafka.state_log import Stored
 from driftchain.streams.kafka.waiting_log import WaitingLog
+from driftchain.streams.messages import drift_message
 from driftchain.streams.records import Answers, Positions, TopicPosition, share_of
 from driftchain.streams.state.shelf import Shelf
 from driftchain.streams.state.snapshots import Mark, Place
@@ -97,10 +98,12 @@ def carry_out(
     if present.replay:
         reply.undo = command.time if time.time() < command.time + PROMPT_SECONDS else time.time()
         checkpoints.archive(present.replay.engine, present.replay.mark, reply.undo)
+    open_alarms = present.replay.engine.outlook.open_alarms if present.replay else []
     engine = replacement.engine_on(checkpoints.shelf)
     take_place(engine, after.place, own_counts)
     after.sequence = max(after.sequence, checkpoints.mark.sequence)
-    checkpoints.replace(engine, after, Answers(others=control.reply_records(command, reply)))
+    ends = list(map(drift_message, engine.ends_of_replaced(open_alarms)))
+    checkpoints.replace(engine, after, Answers(drift=ends, others=control.reply_records(command, reply)))
     checkpoints.archive(engine, checkpoints.mark, max(time.time(), command.time + 0.002))
     return engine
 

@@ -54,6 +54,16 @@ def test_a_rollback_undoes_bad_labels_keeps_the_offsets_and_can_itself_be_undone
             state.rollback(deployment.settings, unclear)
 
 
+def test_a_reset_ends_the_open_alarms_with_a_message(deploy):
+    deployment = deploy({"m": {"step": 50}})
+    with Run(deployment) as run:
+        run.feed(labelled(range(1500)) + labelled(range(1500, 1560), right=False))
+        [alarm] = run.engine.outlook.open_alarms
+    state.reset(deployment.settings, None)
+    last = deployment.read("drift")[-1]
+    assert (last["kind"], last["episode"], last["outcome"]) == ("recovered", alarm["episode"], "replaced")
+
+
 def test_a_rollback_assumes_no_label_for_events_whose_labels_have_come(deploy):
     deployment = deploy({"m": {"label_wait": "1h", "unlabelled_as": 0}}, history_interval="1ms")
     with Run(deployment) as run:

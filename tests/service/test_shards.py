@@ -141,6 +141,27 @@ def test_a_change_that_every_shard_sees_is_one_episode_in_one_series_of_steps():
     assert [bool(engine.outlook.latest_step) for engine in shards.engines] == [True, False, False]
 
 
+def test_an_alarm_of_a_shard_whose_state_is_replaced_gets_its_recovery():
+    shards = Shards(EngineConfig(step=200), 2)
+    shards.work(1, batch_of(events(range(3000), lambda x: x > 0) + events(range(3000, 3100), lambda x: x < 0)))
+    shards.work(0, NOTHING)
+    [alarm] = shards.engines[0].outlook.open_alarms
+    shards.engines[1].renew("monitor")
+    settle(shards)
+    [recovery] = [message for message in shards.drift if message["kind"] == "recovered"]
+    DRIFT.validate(json.loads(drift_message(recovery)))
+    assert (recovery["episode"], recovery["outcome"]) == (alarm["episode"], "replaced")
+
+
+def test_labels_that_stop_joining_raise_an_alarm_though_they_usually_land_on_another_shard():
+    shards = Shards(EngineConfig(step=200), 3)
+    sound = [record for n in range(6000) for record in events([n]) + labels([n - 20])]
+    scatter(shards, sound)
+    assert not shards.engines[0].outlook.open_alarms
+    scatter(shards, [record for n in range(6000, 12_000) for record in events([n]) + labels([-n])])
+    assert [alarm["evidence"]["test"] for alarm in shards.engines[0].outlook.open_alarms] == ["no_labels"]
+
+
 def test_a_shard_that_replays_its_sifted_letters_becomes_the_same():
     shards = Shards(EngineConfig(step=100), 2)
     owner = shards.engines[0]
