@@ -184,8 +184,8 @@ class Blend:
             self._bias[0] = 1
 
     def exposure(self, columns: slice) -> float:
-        """The log loss of the labels that these inputs have lately spoken on."""
-        return float(min(self._exposure[columns].tolist()))
+        """The log loss of the labels that the busiest of these inputs has lately spoken on."""
+        return float(max(self._exposure[columns].tolist()))
 
     def saved_loss(self, columns: slice) -> float:
         """How much more that would be without them, if the other inputs made up for them as best they can."""

@@ -63,11 +63,12 @@ def boost(
     # Bins by columns, so that the search for a cut runs across the columns in SIMD.
     histograms = np.empty((LEAVES, BINS, 2, COLUMNS_PER_TREE), np.float32)
     stride, nodes = -(-count // (SPLIT_ROWS if weights is None else WEIGHTED_SPLIT_ROWS)), np.empty(count, np.uint8)
+    errors, bends = np.empty((2, outputs, count), np.float32)
+    row_weights = np.ones(count, np.float32) if weights is None else weights
+    # The rows that each tree chooses its splits on.
+    samples = [np.ascontiguousarray(bins[:, first::stride]) for first in range(stride)]
     for tree in range(trees):
-        probabilities = odds / (1 + odds)
-        errors, bends = targets - probabilities, probabilities * (1 - probabilities)
-        if weights is not None:
-            errors, bends = errors * weights, bends * weights
+        _find_errors(odds, targets, row_weights, errors, bends)
         sample = slice(tree % stride, None, stride)
         tried = shuffled[tree] if gains is None else _with_proven(shuffled[tree], gains, random)
         gradients, curvatures, won = (
@@ -75,7 +76,7 @@ def boost(
             mixes[tree] ** 2 @ bends[:, sample],
             np.zeros(len(tried)),
         )
-        chosen = np.ascontiguousarray(bins[tried, sample])
+        chosen = samples[tree % stride].take(tried, 0)
         _choose_splits(chosen, gradients, curvatures, histograms, columns[tree], cuts[tree], won)
         columns[tree] = tried[columns[tree]]
         _fit_leaves(bins, columns[tree], cuts[tree], errors, bends, rate, nodes, values[tree], divisors[tree], odds)
@@ -87,6 +88,15 @@ def boost(
 def _with_proven(tried: Ints, gains: Floats, random: np.random.Generator) -> Ints:
     proven = (random.standard_exponential(len(gains)) / np.sqrt(gains + 1e-9)).argsort()[:PROVEN_COLUMNS]
     return np.array(list(dict.fromkeys([*proven.tolist(), *tried.tolist()]))[:COLUMNS_PER_TREE])
+
+
+@compiled
+def _find_errors(odds: Singles, targets: Singles, weights: Singles, errors: Singles, bends: Singles) -> None:
+    for c in range(len(odds)):
+        for i in range(len(weights)):
+            probability = odds[c, i] / (np.float32(1) + odds[c, i])
+            errors[c, i] = (targets[c, i] - probability) * weights[i]
+            bends[c, i] = probability * (np.float32(1) - probability) * weights[i]
 
 
 @compiled

@@ -17,6 +17,8 @@ ADD_CLASS: Final = 2
 # Up to this many labels, the feature map is refitted whenever they have doubled. Two classes lose little by waiting
 # until they have doubled twice; with many, that can add a tenth to the log loss.
 YOUNG_LABELS = 16_384
+# From here on, many classes also get a refit half way, since their chain has room for fewer features.
+HALF_WAY_FROM = 768
 _POWERS_OF_FOUR = 0x5555
 EARLY_CUTS = frozenset(4**power for power in range(1, 6))  # counts of labels at which a turn is sure to end
 
@@ -68,6 +70,16 @@ class Scheduler:
 
 
 @jitable
+def _is_power_of_two(count: int) -> bool:
+    return not count & (count - 1)
+
+
+@jitable
+def _is_power_of_four(count: int) -> bool:
+    return _is_power_of_two(count) and count & _POWERS_OF_FOUR != 0
+
+
+@jitable
 def _cut(cuts: Ints, made: int, end: int, action: int, cause: int) -> int:
     cuts[0, made], cuts[1, made], cuts[2, made] = end, action, cause
     return made + 1
@@ -104,7 +116,8 @@ def _plan(
         if counts[_OPEN] >= most:
             made, counts[_OPEN], opened_at = _cut(cuts, made, item + 1, CLOSE_STEP, item), 0, now
         learned = counts[_LEARNED]
-        has_doubled = learned <= YOUNG_LABELS and not learned & (learned - 1)
-        if has_doubled and (counts[_CLASSES] > 2 or learned & _POWERS_OF_FOUR):
+        is_half_way = learned >= HALF_WAY_FROM and learned % 3 == 0 and _is_power_of_two(learned // 3)
+        is_due = _is_power_of_two(learned) or is_half_way if counts[_CLASSES] > 2 else _is_power_of_four(learned)
+        if is_due and learned <= YOUNG_LABELS:
             made = _cut(cuts, made, item + 1, REBUILD, item)
     return made, opened_at

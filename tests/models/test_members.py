@@ -7,6 +7,7 @@ from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.members import (
     FastChain,
     Neighbours,
+    Regression,
     RunningMeans,
     StreamOffsets,
     Tiles,
@@ -84,6 +85,16 @@ def test_a_trees_first_split_has_the_largest_gain_and_its_leaves_a_newton_step()
         step = 0.35 * errors[nodes == node].sum() / (bend * (nodes == node).sum() + boosting.RIDGE)
         prior = np.log(start / (1 - start)) / 24
         assert values[0, node - boosting.LEAVES, 0] == pytest.approx(prior + step, abs=1e-4)
+
+
+def test_the_regression_finds_a_straight_boundary_through_noise_and_estimates_that_noise():
+    random = np.random.default_rng(0)
+    cells, streams, _ = sample(42_000)
+    cells[:, :3] = random.uniform(0, 10, (len(cells), 3))
+    truth = cells[:, 0] + cells[:, 1] > 8
+    bench = Bench(Regression, cells, streams, (truth ^ (random.random(len(cells)) < 0.1)) * 1).learn(np.arange(40_000))
+    assert ((bench.predict(np.arange(40_000, 42_000))[:, 0, 0] > 0) == truth[40_000:]).mean() > 0.99
+    assert bench.member.state()["noise"] == pytest.approx(0.2, abs=0.04)  # half of the random labels are wrong
 
 
 def test_neighbours_vote_by_their_distance_and_forget_the_oldest():

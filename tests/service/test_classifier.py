@@ -53,14 +53,15 @@ def test_delayed_labels_join_their_predictions_as_in_the_service():
     for x, y, stream in ROWS[-20:]:
         model.learn_one(x, y, **stream)
         events.append(Event("labelled", stream["stream"], None, x, y))
-    for index, (x, _, stream) in enumerate(ROWS[:500]):
+    # Too few for the forest. That reads each stream's last values, which the classifier hears of only with a label.
+    for index, (x, _, stream) in enumerate(ROWS[:250]):
         events.append(Event(index, stream["stream"], None, x))
         if index >= delay:
             _, y, stream = ROWS[index - delay]
             events.append(Event(index - delay, stream["stream"], None, {}, y, LABEL))
     answers = Engine(EngineConfig(step=model.step)).process(batch_of(events)).predictions
-    expected = answers.probabilities[-500:, answers.classes.index(True)]
-    np.testing.assert_allclose(run(model, ROWS[:500], delay), expected, atol=1e-6)
+    expected = answers.probabilities[-250:, answers.classes.index(True)]
+    np.testing.assert_allclose(run(model, ROWS[:250], delay), expected, atol=1e-6)
 
 
 def test_asking_changes_no_later_answer():

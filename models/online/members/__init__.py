@@ -4,6 +4,7 @@ from driftchain.models.online.member import Member
 from driftchain.models.online.members.fast_chain import FastChain
 from driftchain.models.online.members.forest import Forest
 from driftchain.models.online.members.neighbours import Neighbours
+from driftchain.models.online.members.regression import Regression
 from driftchain.models.online.members.running_means import RunningMeans
 from driftchain.models.online.members.slow_chain import SlowChain
 from driftchain.models.online.members.stream_offsets import StreamOffsets
@@ -24,4 +25,5 @@ MEMBERS: list[type[Member]] = [
     RunningMeans,
     Forest,
     Words,
+    Regression,
 ]

@@ -1,4 +1,4 @@
-"""Boosted trees for a rare class or for entities. They read the cells and all the traits, and learn from a casebook.
+"""Boosted trees, the main learner for a rare class. They read the cells and the traits, and learn from a casebook.
 
 The forest is the mean of a few groves, each boosted by itself. The oldest is grown again when enough has been learned.
 """
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from driftchain.models.arrays import Floats, Ints, Mask, Real, Singles, State, grown, only_kept, renumbering
 from driftchain.models.compiled import compiled, jitable
 from driftchain.models.features.feature_map import FeatureMap
+from driftchain.models.features.map_fitting import varying_columns
 from driftchain.models.features.scaling import FIRST_TRAIT
 from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.member import Input, Member, Refit
@@ -23,11 +24,13 @@ from driftchain.models.online.turn import Turn, outputs_for, sign_for, signs_for
 from driftchain.models.solvers.boosting import BINS, DEPTH, LEAVES, RIDGE, Bins, boost
 
 GROVES, TREES, RATE = 4, 32, 0.25
-LEAST_ROWS = 1000  # for entities to start it
+LEAST_ROWS = 250  # to start on, unless a class is rare
 MOST_CELLS, MOST_CATEGORIES = 96, 48
-EDGE_ROWS = 512
-# A grove is grown each time the labels have grown by this share, within two bounds that limit the work for a label.
+EDGE_ROWS, BLOCK_ROWS = 512, 256
+# With a rare class, a grove is grown each time the labels have grown by this share, within bounds on the work.
 GROWTH, FEWEST_LABELS_PER_CASE, MOST_LABELS_PER_CASE = 0.15, 1.0, 2.0
+# Otherwise the next after n labels comes in n²/RENEWAL_WORK more, so a slow stream gets far more work for each label.
+RENEWAL_WORK, LEAST_GROWTH = 40_000, 0.04
 CASES_PER_LOOK = 64  # for a change
 LEAST_RENEWAL = 0.02  # of the cases, without which there is nothing new to learn
 # A source is useless once so many rare cases have had it, if its splits have gained less than this share of all.
@@ -46,6 +49,7 @@ class Saved(TypedDict):
     seen: int  # the casebook's counts when the last was
     kept: int
     is_rare: bool
+    has_entities: bool
     look_at: int  # the count of cases at which to look for a change again
     changed_at: int  # the count of labels at the last
 
@@ -53,7 +57,7 @@ class Saved(TypedDict):
 class Forest(Member):
     name = "forest"
     inputs = (
-        Input("forest", 0.4, is_vote=True, is_whole=True, rare_prior=1.2),
+        Input("forest", 0.6, is_vote=True, is_whole=True, rare_prior=1.2),
         Input("case regression", 0.1, is_vote=True, is_whole=True, rare_prior=0.65),
     )
     is_nonlinear = takes_every_label = True
@@ -75,6 +79,7 @@ class Forest(Member):
             "seen": self._seen,
             "kept": self._kept,
             "is_rare": self._is_rare,
+            "has_entities": self._has_entities,
             "look_at": self._look_at,
             "changed_at": self._changed_at,
         }
@@ -85,6 +90,7 @@ class Forest(Member):
         self._curvatures, self._regression = saved["curvatures"], Regression(**saved["regression"])
         self._grown, self._seen, self._kept = saved["grown"], saved["seen"], saved["kept"]
         self._is_rare, self._look_at, self._changed_at = saved["is_rare"], saved["look_at"], saved["changed_at"]
+        self._has_entities = saved["has_entities"]
 
     @property
     def has_whole_answer(self) -> bool:
@@ -122,15 +128,18 @@ class Forest(Member):
         self._cases.renumber_classes(change.numbers, change.classes)
 
     def rebuild(self, refit: Refit) -> None:
-        """It starts here, once there is a rare class or an entity."""
-        if not (refit.is_rare or (len(refit.entity_traits) and len(refit.labels) >= LEAST_ROWS)):
+        """It starts here."""
+        if not (refit.is_rare or len(refit.labels) >= LEAST_ROWS):
             self._start(refit.classes)
             return
         scaling, expansion, _ = refit.feature_map
         categories = np.array([*expansion.text_columns[:MOST_CELLS], *[STREAM] * bool(np.ptp(refit.streams))], np.int64)
-        traits = FIRST_TRAIT + np.union1d(scaling.traits, refit.entity_traits)
+        # A rare class has too few labels to choose among them all.
+        offered = scaling.traits if refit.is_rare else varying_columns(refit.traits[refit.fitted]).nonzero()[0]
+        traits = FIRST_TRAIT + np.union1d(offered, refit.entity_traits)
         sources = np.concatenate((categories, scaling.columns[scaling.columns < FIRST_TRAIT][:MOST_CELLS], traits))
         self._cases, self._is_rare = copy.copy(self._cases), refit.is_rare
+        self._has_entities = bool(len(refit.entity_traits))
         self._cases.add_sources(sources, np.arange(len(sources)) < len(categories))
         self._gains = grown(self._gains, len(self._cases.sources))
         if not len(self._leaves) and len(sources):
@@ -147,8 +156,14 @@ class Forest(Member):
                 self._grow(keep=0)
         age = cases.seen - self._changed_at
         fresh = min(held, age / 2)  # about so many of the cases still count
-        pause = min(max(GROWTH * age, FEWEST_LABELS_PER_CASE * fresh), MOST_LABELS_PER_CASE * held)
-        if cases.seen - self._seen >= pause and cases.kept - self._kept > LEAST_RENEWAL * fresh:
+        if self._is_rare:
+            pause = max(GROWTH * age, FEWEST_LABELS_PER_CASE * fresh)
+        else:
+            pause = self._kept * max(self._kept / RENEWAL_WORK, LEAST_GROWTH)
+        if (
+            cases.seen - self._seen >= min(pause, MOST_LABELS_PER_CASE * held)
+            and cases.kept - self._kept > LEAST_RENEWAL * fresh
+        ):
             self._grow()
 
     def retire_columns(self, numbers: Ints) -> None:
@@ -173,7 +188,7 @@ class Forest(Member):
         self._leaves = np.zeros((0, LEAVES, outputs_for(classes)), np.float32)
         self._curvatures, self._regression = self._leaves.copy(), no_regression()
         self._grown = self._seen = self._kept = self._look_at = self._changed_at = 0
-        self._is_rare = False
+        self._is_rare = self._has_entities = False
 
     def _grow(self, keep: int = GROVES - 1) -> None:
         (values, labels, weights), random = self._cases.cases(), np.random.default_rng(self._grown)
@@ -187,8 +202,11 @@ class Forest(Member):
         columns, cuts, leaves, curvatures = boost(bins, is_positive, TREES, RATE, weights, gains, self._grown)
         self._gains = (self._gains + np.bincount(sources, gains - before, len(self._gains))) / 2
 
-        categories = np.where(is_category, edges[:, 0], np.float32(np.nan))
-        self._regression = fit_regression(values, is_positive, weights, sources, categories, self._regression)
+        if self._is_rare or self._has_entities:
+            categories = np.where(is_category, edges[:, 0], np.float32(np.nan))
+            self._regression = fit_regression(values, is_positive, weights, sources, categories, self._regression)
+        else:  # it would only repeat the member that is a regression
+            self._regression = no_regression()
         lows = np.where(cuts < BINS - 1, edges[columns, cuts.clip(0, BINS - 2)], np.float32(np.nan))
         bounds = np.stack((lows, np.where(is_category[columns], lows, np.float32(np.inf))), axis=2)
         kept = slice(max(len(self._leaves) - keep * TREES, 0), None)
@@ -216,12 +234,20 @@ def _candidates(values: Singles, is_category: Mask, random: np.random.Generator)
 
 @compiled
 def _bin(values: Singles, sources: Ints, edges: Singles, is_category: Mask, bins: Bins) -> None:
-    for row in range(len(values)):
+    """It counts the edges below each value for a block of rows at once, which vectorizes."""
+    block, below = np.empty(BLOCK_ROWS, np.float32), np.empty(BLOCK_ROWS, np.int32)
+    for start in range(0, len(values), BLOCK_ROWS):
+        rows = min(BLOCK_ROWS, len(values) - start)
         for j in range(len(sources)):
-            value, below = values[row, sources[j]], np.int32(0)
-            for edge in range(BINS - 1):
-                below += np.int32(edges[j, edge] <= value)
-            bins[j, row] = value == edges[j, 0] if is_category[j] else below
+            for i in range(rows):
+                block[i] = values[np.uint64(start + i), np.uint64(sources[j])]
+                below[i] = is_category[j] & (block[i] == edges[j, 0])
+            for edge in range(0, 0 if is_category[j] else BINS - 1, 3):
+                low, middle, high = edges[j, edge], edges[j, edge + 1], edges[j, edge + 2]
+                for i in range(rows):
+                    below[i] += np.int32(low <= block[i]) + np.int32(middle <= block[i]) + np.int32(high <= block[i])
+            for i in range(rows):
+                bins[j, np.uint64(start + i)] = below[i]
 
 
 @jitable
