@@ -125,7 +125,17 @@ class Memory:
         rows, labels, none = predictions_of(len(streams))
         self._run(events, rows, streams, labels, none, None)
 
-    def run(self, events: Rows, rows: Ints, streams: Ints, labels: Ints, chances: Chances) -> None:
+    def take_in(self, events: Rows, streams: Ints) -> None:
+        """Write every row's traits, each with the rows before it in its past."""
+        rows, labels, _ = predictions_of(len(streams))
+        self.run(events, rows, streams, labels, None)
+
+    def copy(self) -> "Memory":
+        own = Memory(self._columns, writable(self.state()))
+        own.has_rare_class = self.has_rare_class
+        return own
+
+    def run(self, events: Rows, rows: Ints, streams: Ints, labels: Ints, chances: Chances | None) -> None:
         """Take these items in order. A prediction writes its traits. An event is taken in at its first item."""
         is_new = np.empty(len(rows), bool)
         end, count = _mark_new(rows, events.is_remembered, self._survey_at - self._events, is_new)

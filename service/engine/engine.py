@@ -10,6 +10,7 @@ from typing import Any, Literal, TypedDict, cast
 import numpy as np
 
 from driftchain.models.arrays import Floats, Ints, Mask, State
+from driftchain.models.memory.memory import Memory
 from driftchain.models.online.turn import outputs_for
 from driftchain.service.engine import baselines, decisions, event_time, model
 from driftchain.service.engine.as_served import AsServed
@@ -191,10 +192,13 @@ class Engine:
         """How many may wait for their events."""
         return self.join.room_for_labels
 
-    def predict(self, batch: Batch) -> Predictions:
-        """Answer every row as an event, and change nothing: no label is learned, and no event waits for one."""
+    def predict(self, batch: Batch, past: Memory | None = None) -> Predictions:
+        """Answer every row as an event, and change nothing: no label is learned, and no event waits for one.
+
+        Each is answered as if it came next, unless `past`, a copy of the model's memory, is there to take them in.
+        """
         times = np.where(np.isnan(batch.times), self._clock.now, batch.times)
-        served, effects = self.model.predict(batch.cells, batch.streams, times)
+        served, effects = self.model.predict(batch.cells, batch.streams, times, past)
         if mix := self.join.pacing.mix:
             served.probabilities = mix.applied(served.probabilities)
         decided = self._decide(served.probabilities, effects, times, np.zeros(len(batch), bool))

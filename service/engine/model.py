@@ -120,8 +120,13 @@ class Model:
             "explainer": self.explainer.state(),
         }
 
-    def predict(self, cells: Cells, streams: Coded[str], times: Floats | None = None) -> tuple[Served, Effects | None]:
-        """Answer these events and change nothing. A column or stream that the model has not met is passed over."""
+    def predict(
+        self, cells: Cells, streams: Coded[str], times: Floats | None = None, past: memory.Memory | None = None
+    ) -> tuple[Served, Effects | None]:
+        """Answer these events and change nothing. A column or stream that the model has not met is passed over.
+
+        `past` is a copy of the memory, which takes the events in.
+        """
         encoded, found = self.columns.read(cells), [self.streams.find(name, -1) for name in streams.values]
         known = streams.lookup(found, -1)
         served = self._blank_rows(encoded, known)
@@ -130,7 +135,10 @@ class Model:
         if times is not None:
             served.times = times
         served.steps.fill(self.step)
-        self.memory.recall(served, known)
+        if past:
+            past.take_in(served, known)
+        else:
+            self.memory.recall(served, known)
         effects = None
         if self._config.reasons:
             effects = self.explainer.predict(served)

@@ -13,6 +13,7 @@ from driftchain.service.engine.engine import Engine
 from driftchain.service.notebook.answers import Answers
 from driftchain.service.notebook.arguments import is_path, settings_of, source_of, value_errors
 from driftchain.service.replay.saved_models import read_state, started_from
+from driftchain.service.replay.time_order import sorted_by_time
 from driftchain.service.runtime.saving import save_to_stand_alone
 from driftchain.streams.batch import Ints
 from driftchain.streams.decode.field_map import FieldMap
@@ -44,7 +45,7 @@ class TrainedModel:
         return save_to_stand_alone(self._engine, self._fields)[0]
 
     def predict(self, data: Any, **fields: Any) -> Any:
-        """An answer for each row, as the model stands. Nothing is learned or remembered.
+        """An answer for each row, as `serve` would give if these came next with no labels. The model does not change.
 
         The frame is read as the one that the model was trained on, but for the settings in `fields`. It need have no
         id and no label. Any other column that the model knows and the frame lacks raises ValueError.
@@ -57,8 +58,9 @@ class TrainedModel:
                 source_of(data, model, replace(reading, fields=self._reading() | reading.fields)),
                 Answers(),
             )
-            for batch in source.file:
-                answers.add(batch, self._engine.predict(batch))
+            past = self._engine.model.memory.copy()
+            for batch in sorted_by_time(source.file):
+                answers.add(batch, self._engine.predict(batch, past))
             self._check_columns(source.file.field_maps, source.file.config.stream_name)
             if source.rejected:
                 raise UserError(f"{source.rejected:,} rows cannot be read; {source.reasons[0]}")

@@ -57,6 +57,16 @@ def test_a_notebook_shows_the_report(run):
     assert {each["feature"] for each in run.importance[:2]} == {"x", "y"} and run.drift[0]["kind"] == "step"
 
 
+def test_a_row_to_predict_is_judged_against_the_rows_before_it_in_time():
+    level = np.random.default_rng(0).normal(size=4000).cumsum()
+    walk = pd.DataFrame({"time": 1_800_000_000 + 60 * np.arange(4000), "level": level})
+    has_risen = pd.Series(np.diff(level, prepend=0) > 0)
+    model, new = backtest(walk.assign(label=has_risen)[:3000]).model, walk[3000:].sample(frac=1, random_state=0)
+    answers = model.predict(new)
+    assert (answers["prediction"] == has_risen[new.index]).mean() > 0.9
+    assert answers.equals(model.predict(new))
+
+
 def test_a_saved_model_predicts_the_same_and_changes_nothing(run, tmp_path):
     new = pd.DataFrame(sample_rows(200, seed=1)).rename(columns={"label": "bad", "time": "at"})
     run.model.save(tmp_path / "model.state")

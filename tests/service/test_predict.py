@@ -21,16 +21,19 @@ def test_it_gives_the_engines_own_answers_and_changes_nothing(records):
     (model := engine()).process(RECORDS[:records])
     asked = [each for each in UNSEEN if each.stream in model.names.streams] or UNSEEN
     before = seal(model.state())
-    predicted = model.predict(batch_of([*asked, Event(0, "elsewhere", None, {"unheard of": 1.0, "a": "text"}, "new")]))
+    strange = Event(0, "elsewhere", None, {"unheard of": 1.0, "a": "text"}, "new")
+    predicted = model.predict(batch_of([*asked, strange]), model.model.memory.copy())
+    first = model.predict(batch_of(asked[:1]))
     assert seal(model.state()) == before
     served = model.process(asked).predictions
     assert (predicted.classes, set(predicted.steps)) == (served.classes, set(served.steps))
     np.testing.assert_array_equal(predicted.probabilities[:-1], served.probabilities)
+    np.testing.assert_array_equal(first.probabilities, served.probabilities[:1])
 
 
 def test_a_class_that_is_only_listed_gets_its_share_there_too():
     (model := engine()).process([*RECORDS, event("typo", "yse", a=1.0)])
-    predicted = model.predict(batch_of(UNSEEN)).probabilities
+    predicted = model.predict(batch_of(UNSEEN), model.model.memory.copy()).probabilities
     assert 0 < predicted[0, model.classes.index("yse")] < 0.001
     np.testing.assert_array_equal(predicted, model.process(UNSEEN).predictions.probabilities)
 
