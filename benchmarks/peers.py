@@ -18,6 +18,7 @@ class Task:
         self.step = data.step
         self.classes = {label: index for index, label in enumerate(dict.fromkeys(e.label for e in data.events))}
         self.labels = np.array([self.classes[event.label] for event in data.events])
+        self.streams = np.unique([event.stream for event in data.events], return_inverse=True)[1]
         self.times = [event.time for event in data.events]
         self.order = [(record.id, record.kind == LABEL) for record in records]
         self.rows = [
@@ -52,16 +53,17 @@ class Task:
         return np.zeros((len(self.labels), len(self.classes)))
 
 
-def _river(task, model, rows):
+def _river(task, models, rows):
+    """`models` has one for each row."""
     labels = task.labels.tolist()
 
     def run():
         answers = []
         for row, is_label in task.order:
             if is_label:
-                model.learn_one(rows[row], labels[row])
+                models[row].learn_one(rows[row], labels[row])
             else:
-                answers.append(model.predict_proba_one(rows[row]))
+                answers.append(models[row].predict_proba_one(rows[row]))
         return answers
 
     def collect(answers):
@@ -74,28 +76,31 @@ def _river(task, model, rows):
     return run, collect
 
 
-def river_linear(task):
+def river_linear(task, per_stream=False):
     from river import linear_model, preprocessing
 
-    learner = linear_model.LogisticRegression() if len(task.classes) == 2 else linear_model.SoftmaxRegression()
-    return _river(task, preprocessing.StandardScaler() | learner, task.one_hot_rows())
+    learner = linear_model.LogisticRegression if len(task.classes) == 2 else linear_model.SoftmaxRegression
+    owners = task.streams * per_stream
+    models = [preprocessing.StandardScaler() | learner() for _ in range(owners.max() + 1)]
+    return _river(task, [models[owner] for owner in owners], task.one_hot_rows())
 
 
 def river_forest(task):
     """With one-hot categories its trees take River's compiled path."""
     from river import forest
 
-    return _river(task, forest.ARFClassifier(n_models=10, seed=1), task.one_hot_rows())
+    return _river(task, [forest.ARFClassifier(n_models=10, seed=1)] * len(task.rows), task.one_hot_rows())
 
 
 def river_forest_nominal(task):
     """With the categories declared, as its manual has it, the trees run in Python."""
     from river import forest
 
-    return _river(task, forest.ARFClassifier(n_models=10, nominal_attributes=task.text, seed=1), task.rows)
+    model = forest.ARFClassifier(n_models=10, nominal_attributes=task.text, seed=1)
+    return _river(task, [model] * len(task.rows), task.rows)
 
 
-def lightgbm_refit(task):
+def lightgbm_refit(task, **settings):
     """100 trees, refitted when a step ends on the newest 20,000 labels. It predicts a whole step in one call."""
     import lightgbm
 
@@ -117,7 +122,7 @@ def lightgbm_refit(task):
                     probabilities[np.ix_(pending, model.classes_)] = model.predict_proba(cells[pending])
                 newest, pending, step = slice(max(0, known - 20_000), known), [], now
                 if row is not None and len(set(task.labels[newest].tolist())) > 1:
-                    model = lightgbm.LGBMClassifier(n_estimators=100, n_jobs=1, verbose=-1)
+                    model = lightgbm.LGBMClassifier(n_estimators=100, n_jobs=1, verbose=-1, **settings)
                     model.fit(cells[newest], task.labels[newest], categorical_feature=text)
             pending.append(row)
         return probabilities

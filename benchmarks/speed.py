@@ -14,12 +14,14 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks import peers
+from benchmarks import peers, stack
 from benchmarks.suite import DataSet, print_row, scorecard, set_names
 
 # Each peer, and the engine's `features` that it is compared with.
 AGAINST = {
-    **dict.fromkeys(("river_forest", "river_forest_nominal", "lightgbm_refit", "moa_forest"), "kernel"),
+    **dict.fromkeys(
+        ("river_forest", "river_forest_nominal", "lightgbm_refit", "lightgbm_stack", "moa_forest"), "kernel"
+    ),
     "river_linear": "linear",
 }
 
@@ -44,7 +46,7 @@ def measure(folder, chosen, name):
             outputs, seconds = timed(partial(list, data.outputs(records, features=features)))
         found[features] = len(data.events) / seconds, scorecard(outputs).log_loss
     for peer in chosen:
-        run, collect = getattr(peers, peer)(task)
+        run, collect = (stack.lightgbm_stack if peer == "lightgbm_stack" else getattr(peers, peer))(task)
         with threadpool_limits(1):
             answers, seconds = timed(run)
         found[peer] = len(data.events) / seconds, task.score(collect(answers)).log_loss
