@@ -32,7 +32,7 @@ WORTH_PROJECTING = 1.25
 CHAIN_SIZE, CHAIN_SIZE_OF_MANY, LARGEST_CHAIN = 128, 64, 256
 
 
-def varying_columns(cells: Floats) -> Mask:
+def varying_columns(cells: Floats | Singles) -> Mask:
     """Those with two values, or with one and gaps."""
     highest = np.fmax.reduce(cells, initial=-np.inf)
     varies: Mask = (highest > -np.inf) & (highest != cells.min(axis=0, initial=np.inf))
