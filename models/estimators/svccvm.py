@@ -45,7 +45,7 @@ class SVCCVM(KernelClassifier):
         min  1/(2T) Σ |w_t|² + λ/(2T) Σ |w_t − w_(t−1)|² + γ/2 Σ |v_tk|² − ρ + C/2 Σ ξ_i²,   y_i f(x_i) ≥ ρ − ξ_i
 
     where λ is `smoothness` and γ is `relatedness`. More than two classes are solved one against the rest.
-    docs/library.md lists the parameters and attributes.
+    docs/reference/library.md lists the parameters and attributes.
 
     >>> X, y = [[-1.0], [1.0], [-1.0], [1.0]], ["no", "yes", "yes", "no"]
     >>> model = SVCCVM(smoothness=0.1).fit(X, y, step=[0, 0, 1, 1])

@@ -17,7 +17,7 @@ class TPMSVM(KernelClassifier):
     """The twin parametric-margin SVM: each class has a plane, and a sample goes to the class that it lies deepest in.
 
     `nu` is the paper's ν/c, the largest share of a class that may lie on the wrong side of its plane.
-    docs/library.md lists the parameters and attributes.
+    docs/reference/library.md lists the parameters and attributes.
 
     >>> model = TPMSVM(kernel="linear").fit([[0.0], [1.0], [3.0], [4.0]], ["low", "low", "high", "high"])
     >>> model.predict([[1.9], [2.1]]).tolist()

@@ -20,11 +20,12 @@ from driftchain.models.online.member import Input, Member, Refit
 from driftchain.models.online.members import casebook
 from driftchain.models.online.members.case_regression import Regression, describe_case, fit_regression, no_regression
 from driftchain.models.online.members.casebook import MOST_CASES, STREAM, Casebook
+from driftchain.models.online.thinning import RARE
 from driftchain.models.online.turn import Turn, outputs_for, sign_for, signs_for
 from driftchain.models.solvers.boosting import BINS, DEPTH, LEAVES, RIDGE, Bins, boost
 
 GROVES, TREES, RATE = 4, 32, 0.25
-LEAST_ROWS = 250  # to start on, unless a class is rare
+LEAST_ROWS, LEAST_ROWS_OF_ENTITIES = 250, 1000  # to start on, unless a class is rare
 MOST_CELLS, MOST_CATEGORIES = 96, 48
 EDGE_ROWS, BLOCK_ROWS = 512, 256
 # With a rare class, a grove is grown each time the labels have grown by this share, within bounds on the work.
@@ -128,8 +129,10 @@ class Forest(Member):
         self._cases.renumber_classes(change.numbers, change.classes)
 
     def rebuild(self, refit: Refit) -> None:
-        """It starts here."""
-        if not (refit.is_rare or len(refit.labels) >= LEAST_ROWS):
+        """It starts here, but not while a class may yet prove rare: that calls for other sources."""
+        count = len(refit.labels)
+        is_even = count >= LEAST_ROWS and np.bincount(refit.labels).max() < (1 - RARE) * count
+        if not (refit.is_rare or is_even or (len(refit.entity_traits) and count >= LEAST_ROWS_OF_ENTITIES)):
             self._start(refit.classes)
             return
         scaling, expansion, _ = refit.feature_map
