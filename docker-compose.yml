@@ -1,4 +1,4 @@
-# `docker compose up`, then open http://127.0.0.1:3000. See docs/deploy.md.
+# `docker compose up`, then open http://127.0.0.1:3000. See docs/reference/deploy.md.
 name: driftchain
 
 x-driftchain: &driftchain

@@ -1,4 +1,4 @@
-"""Writes made-up records for the worked examples of docs/topics.md: `python -m driftchain.examples.records FOLDER`."""
+"""Writes made-up records for the tutorials and examples: `python -m driftchain.examples.records FOLDER`."""
 
 import json
 import math
@@ -16,9 +16,10 @@ def payments(rng: random.Random, days: int = 40, a_day: int = 2500) -> Files:
     """A folder for each day. One payment in a hundred is fraud, and its chargeback comes one to five days later.
 
     A thief spends far more than the card's owner does, or pays at a terminal that has been tampered with. Hardly any
-    payment looks wrong by itself, which is all that the `old_score` goes by.
+    payment looks wrong by itself, which is all that the `old_score` goes by. `payments.csv` has the same as one table.
     """
     files: Files = defaultdict(list)
+    files["payments.csv"].append("id,time,card,terminal,amount,old_score,fraud")
     habits = [rng.gauss(3.5, 0.9) for _ in range(1200)]
     tampered_on = dict(zip(rng.sample(range(800), days), range(-20, days, 2), strict=False))
     for number in range(days * a_day):
@@ -36,6 +37,8 @@ def payments(rng: random.Random, days: int = 40, a_day: int = 2500) -> Files:
         old_score = round(amount / (amount + 5000), 4)
         record = {"shop": f"shop-{terminal % 5}", "payment": payment, "customer": customer, "old_score": old_score}
         files[f"payments/{day:02}/payments.jsonl"].append(json.dumps(record))
+        row = payment["id"], payment["created"], customer["card"], f"terminal-{terminal}", amount, old_score
+        files["payments.csv"].append(",".join(map(str, (*row, int(is_fraud)))))
         if is_fraud:
             reason = "stolen card" if is_stolen else "tampered terminal"
             arrival = min(day + rng.randint(1, 5), days - 1)
@@ -65,6 +68,25 @@ def sensors(rng: random.Random, readings: int = 2000) -> Files:
     return files
 
 
+def incidents(rng: random.Random, a_part: int = 4000) -> Files:
+    """Three pumps' readings. For a while one has its temperature in thousandths, and later all labels are reversed."""
+    files: Files = defaultdict(list)
+    for number in range(4 * a_part):
+        part, pump = ("1-sound", "2-wrong-unit", "3-mended", "4-reversed-labels")[number // a_part], 1 + number % 3
+        temperature, vibration = rng.gauss(60, 8), rng.gauss(3, 1)
+        overheats = temperature + 4 * vibration + rng.gauss(0, 2) > 74
+        reading = {
+            "id": number,
+            "stream": f"pump-{pump}",
+            "time": (START + timedelta(seconds=20 * number)).isoformat(),
+            "temperature": round(temperature * (1000 if (part, pump) == ("2-wrong-unit", 2) else 1), 1),
+            "vibration": round(vibration, 2),
+            "label": overheats != (part == "4-reversed-labels"),
+        }
+        files[f"incidents/{part}.jsonl"].append(json.dumps(reading))
+    return files
+
+
 def stores(rng: random.Random, days: int = 10, a_day: int = 200) -> Files:
     """Lines of `key|value`. Dear orders come back in the north, and cheap ones in the south."""
     files: Files = defaultdict(list)
@@ -81,7 +103,7 @@ def stores(rng: random.Random, days: int = 10, a_day: int = 200) -> Files:
 
 
 def write_records(folder: Path, seed: int = 0) -> None:
-    for example in (payments, sensors, stores):
+    for example in (payments, sensors, stores, incidents):
         for name, lines in example(random.Random(seed)).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

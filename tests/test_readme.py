@@ -65,7 +65,7 @@ def test_the_kafka_example_answers_every_flight(broker):
 
 
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"

@@ -31,7 +31,7 @@ from tests.harness.real_parts import wait_for
 COLUMNS, PER_RECORD, STREAMS = 20, 100, 50
 PATTERNS = 100_003  # distinct rows of cells, which are encoded once
 WARM_UP, TIMED, ROUNDS, CHUNK = 200_000, 250_000, 3, 2_000_000
-PACED_SECONDS, PACED_RATE = 25, 8000  # what docs/benchmarks.md says to allow for a core
+PACED_SECONDS, PACED_RATE = 25, 8000  # what docs/measurements/speed.md says to allow for a core
 FEWEST_EVENTS = 2 * (ROUNDS * TIMED + PACED_SECONDS * PACED_RATE)
 
 Waiting = Iterator[np.ndarray] | None  # the numbers of the events to label, for each record

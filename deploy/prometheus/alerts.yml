@@ -1,4 +1,4 @@
-# docs/metrics.md has a runbook entry for each alert, under the alert's name.
+# docs/reference/metrics.md has a runbook entry for each alert, under the alert's name.
 # A deployment is known by cluster, namespace and job, whichever of these your Prometheus sets.
 groups:
   - name: driftchain-health

@@ -52,7 +52,7 @@ def trying_to(task: str) -> Iterator[None]:
         cause = next((argument for argument in error.args if isinstance(argument, errors.KafkaError)), error)
         name = type(cause).__name__
         if isinstance(cause, errors.AuthorizationError):
-            raise UserError(f"Kafka's ACLs do not let this user {task} ({name}); see docs/operations.md") from error
+            raise UserError(f"Kafka's ACLs do not let this user {task} ({name}); see docs/reference/operations.md") from error
         if isinstance(cause, _LOGIN_ERRORS):
             raise UserError("Kafka refused the login; check sasl_mechanism, sasl_username and sasl_password") from error
         if isinstance(cause, errors.InvalidSessionTimeoutError):

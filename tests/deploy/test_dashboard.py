@@ -125,5 +125,5 @@ def test_alerts_and_docs_name_only_metrics_that_exist_and_the_docs_name_all(prom
 
     scraped = named(" ".join(prometheus.ask("label/__name__/values")))
     assert named((ROOT / "deploy/prometheus/alerts.yml").read_text()) <= scraped
-    assert named((ROOT / "docs/metrics.md").read_text(encoding="utf-8")) == scraped
+    assert named((ROOT / "docs/reference/metrics.md").read_text(encoding="utf-8")) == scraped
     wait_for(lambda: prometheus.value('ALERTS{alertname="DriftchainStreamDrift", stream="machine-07"}'), "the rule", 20)

@@ -1,4 +1,4 @@
-"""The worked example of docs/formats.md: PostgreSQL, Debezium and `serve`."""
+"""The worked example of docs/reference/formats.md: PostgreSQL, Debezium and `serve`."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ SETTLE = """
 @pytest.mark.slow
 def test_inserted_payments_are_answered_once_and_later_updates_teach(deployment):
     files = {path.name: path.read_text() for path in (ROOT / "examples/debezium").iterdir()}
-    assert all(text in (ROOT / "docs/formats.md").read_text(encoding="utf-8") for text in files.values())
+    assert all(text in (ROOT / "docs/reference/formats.md").read_text(encoding="utf-8") for text in files.values())
     broker, prefix = deployment.settings.kafka.bootstrap_servers, deployment.prefix
     kafka = f'metrics_port = 0\n[kafka]\nbootstrap_servers = "{broker}"\nprefix = "{prefix}"\n'
     deployment.config.write_text(kafka + files["driftchain.toml"].replace("shop.", f"{prefix}-shop."))

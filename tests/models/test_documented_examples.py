@@ -7,7 +7,7 @@ import pytest
 
 
 def test_the_examples_in_the_manual_run():
-    page = (Path(__file__).parents[2] / "docs/library.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/library.md").read_text(encoding="utf-8")
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert examples
     exec("\n".join(examples), {})

@@ -12,7 +12,7 @@ from driftchain.streams.decode.topics import TopicConfig
 from driftchain.streams.errors import UserError
 from driftchain.streams.kafka.settings import KafkaSettings
 
-PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text(encoding="utf-8")
 TWO_MODELS = '[models.Fraud-EU]\nstep = "1d"\n[models.Fraud-EU.topics.pay]\nid = "no"\n[models.churn]\ntopics = ["a"]\n'
 
 

@@ -143,7 +143,7 @@ def test_kept_fields_reach_the_answers_of_a_file(tmp_path):
 
 def test_the_examples_run(tmp_path, monkeypatch):
     assert doctest.testmod(module) == (0, 4)
-    page = (Path(__file__).parents[2] / "docs/notebook.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/notebook.md").read_text(encoding="utf-8")
     (tmp_path / "examples").symlink_to(Path(__file__).parents[2] / "examples")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})

@@ -1,4 +1,4 @@
-"""The examples of docs/topics.md, from their own settings and kcat commands, on the real broker."""
+"""The worked examples, from their own settings and kcat commands, on the real broker."""
 
 import json
 import re
@@ -15,7 +15,9 @@ from tests.harness.deployment import Deployment
 from tests.harness.real_parts import program
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/topics.md").read_text(encoding="utf-8")
+PAGE = "".join(
+    (ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("reference/topics.md", "tutorials/kafka.md")
+)
 
 
 @pytest.fixture(scope="module")
