@@ -52,7 +52,8 @@ def trying_to(task: str) -> Iterator[None]:
         cause = next((argument for argument in error.args if isinstance(argument, errors.KafkaError)), error)
         name = type(cause).__name__
         if isinstance(cause, errors.AuthorizationError):
-            raise UserError(f"Kafka's ACLs do not let this user {task} ({name}); see docs/reference/operations.md") from error
+            advice = "see docs/reference/operations.md"
+            raise UserError(f"Kafka's ACLs do not let this user {task} ({name}); {advice}") from error
         if isinstance(cause, _LOGIN_ERRORS):
             raise UserError("Kafka refused the login; check sasl_mechanism, sasl_username and sasl_password") from error
         if isinstance(cause, errors.InvalidSessionTimeoutError):

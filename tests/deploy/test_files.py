@@ -36,7 +36,8 @@ def test_every_alert_is_tested_and_has_a_runbook_entry():
     output("promtool", "test", "rules", "deploy/prometheus/alerts_test.yml")
     alerts = set(re.findall(r"- alert: (\w+)", (DEPLOY / "prometheus/alerts.yml").read_text()))
     assert alerts == set(re.findall(r"alertname: (\w+)\n", (DEPLOY / "prometheus/alerts_test.yml").read_text()))
-    assert alerts == set(re.findall(r"### (Driftchain\w+)", (ROOT / "docs/reference/metrics.md").read_text(encoding="utf-8")))
+    runbook = (ROOT / "docs/reference/metrics.md").read_text(encoding="utf-8")
+    assert alerts == set(re.findall(r"### (Driftchain\w+)", runbook))
 
 
 @pytest.mark.parametrize("scrape_seconds", [2, 15, 60])
