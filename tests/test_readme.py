@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.harness.deployment import Deployment
 from tests.harness.real_parts import program, wait_for
 
@@ -20,8 +22,8 @@ def command(start):
     return shlex.split(re.search(rf"^{start}[^&#\n]*", README, re.MULTILINE)[0])
 
 
-def output(arguments, environment=WITH_OUR_COMMANDS):
-    return subprocess.run(arguments, cwd=ROOT, env=environment, check=True, capture_output=True, text=True).stdout
+def output(arguments, environment=WITH_OUR_COMMANDS, folder=ROOT):
+    return subprocess.run(arguments, cwd=folder, env=environment, check=True, capture_output=True, text=True).stdout
 
 
 def test_the_python_example():
@@ -29,9 +31,16 @@ def test_the_python_example():
     assert "True" in output([sys.executable, "-c", example])
 
 
-def test_the_backtest_example_beats_its_baselines():
-    summary = json.loads(output([*command("driftchain backtest"), "--json"]))
-    assert summary["accuracy"] > max(baseline["accuracy"] for baseline in summary["baselines"].values())
+@pytest.mark.slow
+def test_the_fraud_example_catches_half_of_the_frauds_and_says_why(tmp_path):
+    for start in "python -m driftchain.examples", "driftchain backtest":
+        words = [word.replace("/tmp/records", "records") for word in command(start)]
+        printed = output([*words, *["--json"] * ("backtest" in words)], folder=tmp_path)
+    assert json.loads(printed)["recall"] == pytest.approx(0.5, abs=0.05)
+    shown = json.loads(re.search(r"```json\n(.*?)```", README, re.DOTALL)[1])
+    answers = map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines())
+    answer = next(each for each in answers if each["id"] == shown["id"])
+    assert answer["flagged"] and answer["reasons"][0]["feature"] == shown["reasons"][0]["feature"]
 
 
 def test_the_kafka_example_answers_every_flight(broker):

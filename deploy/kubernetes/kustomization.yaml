@@ -20,4 +20,4 @@ configMapGenerator:
 images:
   - name: driftchain
     newName: registry.invalid/driftchain
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -42,7 +42,7 @@ class Job:
         )
         self.size = max(len(instances), sum(map(len, instances)) >> 10)  # its instances, or its KiB if those are more
         self.since = time.monotonic()
-        self.done = asyncio.get_running_loop().create_future()
+        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.answers: list[bytes] = []
         self.freshness = b"" if instances else _freshness(())  # the reply's fields about the copies that answered
         self.records: list[tuple[Partition, Message]] = []  # to produce, if it remembers

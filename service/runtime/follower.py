@@ -62,7 +62,7 @@ class Follower:
     @classmethod
     def of_former_owner(cls, cluster: Cluster, shard: Shard, state: StateLog, replay: Replay) -> "Follower":
         """It reads the whole topic, since a successor may have been writing for some time."""
-        state.waiting.leave_out(())
+        state.waiting.start_page_again()
         follower = cls(cluster, shard, state.waiting, cluster.offsets([state.partition], "first")[state.partition])
         follower.replay = replay
         return follower

@@ -68,8 +68,13 @@ class WaitingLog:
         return {name: len(content) for name, content in self._unwritten}
 
     def leave_out(self, names: Container[int]) -> None:
-        """These need not be written. One that was begun would begin again."""
-        self._unwritten, self._chunks = deque(page for page in self._unwritten if page[0] not in names), deque()
+        """These need not be written."""
+        self._unwritten = deque(page for page in self._unwritten if page[0] not in names)
+        self.start_page_again()
+
+    def start_page_again(self) -> None:
+        """One that was begun will be written from its start."""
+        self._chunks = deque()
 
     def committed(self) -> None:
         if self._has_written:
