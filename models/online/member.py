@@ -21,7 +21,7 @@ class Input(NamedTuple):
     # An answer by itself, or 0 for none. The blend weighs how far it lies from the others' answer under their priors.
     is_whole: bool = False
     rare_prior: float = 0.0  # such an input's weight once a class has proved rare
-    # It is fitted anew all at once. Had a stale one earned a weight below 0, the new one's answers would be reversed.
+    # It can turn round all at once, as when it is fitted anew. A weight below 0 would then reverse its new answers.
     is_regrown: bool = False
     # It tells of something that no whole answer has seen, so none of those takes its place.
     is_extra: bool = False

@@ -58,7 +58,7 @@ class Saved(TypedDict):
 class Forest(Member):
     name = "forest"
     inputs = (
-        Input("forest", 0.6, is_vote=True, is_whole=True, rare_prior=1.2),
+        Input("forest", 0.6, is_vote=True, is_whole=True, rare_prior=1.2, is_regrown=True),
         Input("case regression", 0.1, is_vote=True, is_whole=True, rare_prior=0.65),
     )
     is_nonlinear = takes_every_label = True

@@ -44,7 +44,7 @@ class Saved(TypedDict):
 
 class Regression(Member):
     name = "regression"
-    inputs = (Input("regression", 0.2, is_vote=True),)
+    inputs = (Input("regression", 0.2, is_vote=True, is_regrown=True),)
     needs_common_classes = True
     least_use = 0.0005
 
