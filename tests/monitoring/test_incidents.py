@@ -68,5 +68,5 @@ def test_a_step_says_which_events_its_scores_are_about():
 @pytest.mark.slow
 @pytest.mark.parametrize(("seed", "at"), [(3007, 13_041), (3033, 15_405)])
 def test_a_member_that_catches_up_long_after_a_reversal_raises_no_second_alarm(seed, at):
-    messages = Orders(at + 13_000, seed, delay=2 * HOUR).change_rule(at, -RULE).episodes()
+    messages = Orders(at + 19_200, seed, delay=2 * HOUR).change_rule(at, -RULE).episodes()
     assert [each["kind"] for each in messages] == ["alarm", "recovered"]
