@@ -1,6 +1,6 @@
 """One model on several shards, Kafka to Kafka: speed, processor time for each event, and the quality of its answers.
 
-python -m benchmarks.kafka.shards DATA_FOLDER [--only speed quality] [--copies 24]
+python -m benchmarks.kafka.shards DATA_FOLDER [--only speed quality] [--copies 24] [--pairs N]
 
 One replica runs all the shards, and shares the machine with the broker. For the speed, weather_aus is sent many times
 over, each copy later in time, with its streams dealt evenly to eight partitions. Either each event has its label,
@@ -86,14 +86,14 @@ def timed(address: str, topic: str, step: str | int, events: int, shards: int) -
         return count / np.ptp(times), 1e6 * np.ptp(used) / count, 1e6 * slope
 
 
-def speed(home: Deployment, folder: Path, copies: int) -> None:
+def speed(home: Deployment, folder: Path, copies: int, runs: tuple) -> None:
     data, address = DataSet.load(folder, "weather_aus"), home.settings.kafka.bootstrap_servers
     heads = "labels", "step", "shards", "events a second", "to one shard's", "µs an event", "to one shard's"
     print_row(*heads, "µs past the first third", "to one shard's", head=True)
-    for name, is_delayed in ("with", False), ("later", True):
+    for name, *_ in runs:
         home.cluster.create_topic(home.input(name), PARTITIONS)
-        write_all(home.settings.kafka, home.partitions(home.input(name)), messages(data, is_delayed, copies))
-    for name, step, counts, rounds in RUNS:
+        write_all(home.settings.kafka, home.partitions(home.input(name)), messages(data, name == "later", copies))
+    for name, step, counts, rounds in runs:
         run = partial(timed, address, home.input(name), step, copies * len(data.batch))
         turns = np.array([list(map(run, counts)) for _ in range(rounds)])
         figures = zip(counts, np.median(turns, 0), np.median(turns / turns[:, :1], 0), strict=True)
@@ -146,10 +146,13 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--copies", type=int, default=24)
+    parser.add_argument("--pairs", type=int, help="time only one shard and two, in so many rounds")
     options = parser.parse_args()
     with local_broker() as broker, Deployment(broker.address) as home:
         if "speed" in options.only:
-            speed(home, options.data, options.copies)
+            speed(
+                home, options.data, options.copies, (("with", 2048, (1, 2), options.pairs),) if options.pairs else RUNS
+            )
         if "quality" in options.only:
             print_row("set", "keys", "figure", "1 shard", "4 shards", "change", head=True)
             weather(broker.address, options.data)
