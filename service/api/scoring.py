@@ -33,13 +33,9 @@ class Job:
     def __init__(
         self, instances: list[bytes], topic: str, key: bytes | None, partition: int | None, remembers: bool
     ) -> None:
-        self.instances, self.topic, self.key, self.partition, self.remembers = (
-            instances,
-            topic,
-            key,
-            partition,
-            remembers,
-        )
+        self.instances = instances
+        self.topic, self.key, self.partition = topic, key, partition
+        self.remembers = remembers
         self.size = max(len(instances), sum(map(len, instances)) >> 10)  # its instances, or its KiB if those are more
         self.since = time.monotonic()
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
