@@ -21,7 +21,7 @@ from tests.harness.real_parts import program, wait_for
 from tests.harness.traffic import Traffic, audit
 
 PASSWORD, KEY_PASSWORD = "hunter2-sasl", "hunter2-key"
-OPERATIONS = Path(__file__).parents[2] / "docs" / "operations.md"
+OPERATIONS = Path(__file__).parents[2] / "docs/reference/operations.md"
 LOGIN = "org.apache.kafka.common.security.{} required{};"
 
 pytestmark = pytest.mark.slow

@@ -46,7 +46,7 @@ def test_they_refuse_other_things(name):
 
 
 def test_the_examples_in_the_docs_fit_them():
-    page = (FOLDER.parent / "messages.md").read_text(encoding="utf-8")
+    page = (FOLDER.parent / "reference/messages.md").read_text(encoding="utf-8")
     blocks = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
     for name, block in zip(("input", "prediction", "reject"), blocks, strict=True):
         for line in block.splitlines():
