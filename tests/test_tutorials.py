@@ -86,7 +86,7 @@ def test_handling_an_alarm(follow, tmp_path):
     _, metric, logged, _, episode, _, rolled_back, answer = follow("alarm.md")
     assert metric.endswith(*blocks("alarm.md", "text"))
     assert "temperature (about 1000 times its usual size) changed scale" in logged
-    messages = list(map(json.loads, episode.splitlines()))
+    messages = list(map(json.loads, episode.splitlines()[1:]))  # after the line from `send`
     assert [(each["kind"], each["about"]) for each in messages] == [("alarm", "answers"), ("recovered", "answers")]
     assert "pump-2" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "rollback --to" in rolled_back
