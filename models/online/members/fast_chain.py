@@ -15,6 +15,7 @@ from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.member import Input, Member, Refit
 from driftchain.models.online.members.margin_features import fill_margin_features, margin_feature_count, weight_carry
 from driftchain.models.online.turn import Turn, outputs_for, sign_for
+from driftchain.models.solvers.kalman import observe
 
 NOISE = 4e-4
 PENALTY = 1.0
@@ -87,18 +88,7 @@ def _run(
                 continue
             sign = sign_for(labels[item], c, outputs)
             if sign * margin < 1:
-                variance = 1 / PENALTY
-                for j in range(size):
-                    total = 0.0
-                    for k in range(size):
-                        total += covariances[c, j, k] * features[k]
-                    spread[j] = total
-                    variance += total * features[j]
-                for j in range(size):
-                    gain = spread[j] / variance
-                    means[c, j] += gain * (sign - margin)
-                    for k in range(size):
-                        covariances[c, j, k] -= gain * spread[k]
+                observe(means, covariances, c, features, PENALTY * (sign - margin), PENALTY, spread)
             flat = covariances[c].reshape(size * size)
             for k in range(size * size):
                 flat[k] *= 1 - NOISE

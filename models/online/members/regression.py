@@ -17,6 +17,7 @@ from driftchain.models.features.feature_map import FeatureMap
 from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.member import Input, Member, Refit
 from driftchain.models.online.turn import Turn, outputs_for
+from driftchain.models.solvers.kalman import observe
 
 WEIGHT_VARIANCE = 0.12
 BIAS_VARIANCE = 1.0
@@ -148,18 +149,8 @@ def _run(
             if abs(error) < LEAST_ERROR:
                 continue
             slope, probability = (1 - noise) * share * (1 - share), (1 - noise) * share + floor
-            information, variance = slope * slope / (probability * (1 - probability)), 0.0
-            for j in range(size):
-                total = 0.0
-                for k in range(size):
-                    total += covariances[c, j, k] * features[k]
-                spread[j] = total
-                variance += total * features[j]
-            for j in range(size):
-                gain = spread[j] / (1 + information * variance)
-                means[c, j] += gain * trust * error
-                for k in range(size):
-                    covariances[c, j, k] -= gain * information * spread[k]
+            information = slope * slope / (probability * (1 - probability))
+            observe(means, covariances, c, features, trust * error, information, spread)
         noise, count = min(max(noise + NOISE_RATE * (1 - trust - noise), LEAST_NOISE), MOST_NOISE), count + 1
         for c in range(0 if count % LABELS_PER_DRIFT else outputs):
             steepness = 0.0
