@@ -69,7 +69,7 @@ class Host:
             self._status.obeying(order.number, order.role == "own")
             if order.role == "rest":
                 self._rest()
-            pause = None if order.role == "rest" else self._attempt(order.role)
+            pause = None if order.role == "rest" else self._attempt(order)
             with self._change:
                 self._change.wait_for(lambda: self._order is not order, pause)  # noqa: B023
 
@@ -101,10 +101,10 @@ class Host:
         if self._copies:
             self._copies.withdraw()
 
-    def _attempt(self, role: Role) -> float:
+    def _attempt(self, order: Order) -> float:
         """Work until the order changes or something fails. Returns how long to pause."""
         try:
-            return self._own(self._connect()) if role == "own" else self._follow(self._connect())
+            return self._own(self._connect()) if order.role == "own" else self._follow(self._connect(), order)
         except NotYet as reason:
             self._status.is_excused = True
             self._status.enter("waiting")
@@ -114,7 +114,7 @@ class Host:
             self._drop_follower()
             if self._cluster:
                 self._cluster.close()
-            return self._owner_failed(error) if role == "own" else self._follower_failed(error)
+            return self._owner_failed(error) if order.role == "own" else self._follower_failed(error)
 
     def _connect(self) -> Cluster:
         if not self._cluster:
@@ -167,12 +167,12 @@ class Host:
             time.sleep(0.05)
         return False
 
-    def _follow(self, cluster: Cluster) -> float:
+    def _follow(self, cluster: Cluster, order: Order) -> float:
         self._follower = self._follower or Follower.restored(cluster, self._shard, self._folder, self._complaints.warn)
         if not (follower := self._follower):
             self._status.is_excused = True
             return BROKER_RETRY_SECONDS
-        order, has_said = self._order, False
+        has_said = False
         while self._order is order:
             follower.advance(FOLLOW_WAIT_SECONDS)
             engine, mark = follower.replay.engine, follower.replay.mark

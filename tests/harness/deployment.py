@@ -167,8 +167,8 @@ class Deployment:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         for process in self.processes:
             if error and process.popen.poll() is None:
-                lines = [line for line in process.lines if not line.get("logger", "").startswith("kafka")]
-                error.add_note("\n".join(["A replica's last lines:", *map(str, lines[-10:])]))
+                lines = [line for line in process.lines if line.get("level") != "debug"]
+                error.add_note("\n".join(["A replica's last lines:", *map(str, lines[-30:])]))
             process.signal_all(signal.SIGCONT)
             process.stop(signal.SIGKILL)
         self.cluster.close()

@@ -135,3 +135,24 @@ def test_a_replica_ends_when_the_process_of_a_model_is_killed(deployment):
     replica.family()[1].kill()
     assert replica.wait() == 1
     assert "the process of the model m was killed by signal 9" in replica.lines[-1]["message"]
+
+
+@pytest.mark.slow
+def test_a_replica_that_is_given_the_model_while_it_restores_to_follow_takes_it_over(deployment):
+    deployment.send(Traffic().take(5000))
+    owner = deployment.serve()
+    deployment.await_answers()
+    heir, frozen = deployment.serve("--log-level", "debug"), []
+
+    def freeze_the_restore(line):
+        if line["message"] == "restoring to follow" and not frozen:
+            frozen.append(heir.family()[1])
+            frozen[0].suspend()
+
+    heir.on_line = freeze_the_restore
+    heir.await_log("restoring to follow")
+    assert owner.stop() == 0
+    group = deployment.settings.kafka.replica_group
+    wait_for(lambda: [bool(each.assigned) for each in deployment.cluster.members(group) or ()] == [True])
+    frozen[0].resume()
+    wait_for(heir.running, "the heir to serve", 20)
