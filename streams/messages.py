@@ -1,6 +1,7 @@
 """Records out: predictions, drift messages and rejects, and the events that `send` writes."""
 
 import base64
+import math
 from datetime import UTC, datetime
 from itertools import compress, repeat
 from typing import Annotated, Any, Final
@@ -50,45 +51,29 @@ def class_name(label: Label) -> str:
 
 
 def prediction_messages(batch: Batch, predictions: Predictions) -> list[bytes]:
-    """One JSON object for each row of `predictions`. Each column is encoded as a whole, and put into a template."""
-    if not len(positions := predictions.positions):
-        return []
-    seconds, codes = np.unique(batch.times[positions], return_inverse=True)
-    times = map(datetime.fromtimestamp, seconds[~np.isnan(seconds)].tolist(), repeat(UTC))
-    leading = [
-        list(map(_encode, map(batch.ids.__getitem__, positions.tolist()))),
-        _encoded(batch.streams[positions]),
-        _encoded(Coded(codes, list(times))),
-    ]
-    # The classes with a probability change only where one appears or retires, so there are few runs.
-    listed, messages = predictions.probabilities > 0, list[bytes]()
-    cuts = np.flatnonzero((listed[1:] != listed[:-1]).any(axis=1)) + 1
-    for rows in map(slice, [0, *cuts], [*cuts, len(positions)]):
-        probabilities, known = predictions.probabilities[rows], listed[rows.start]
-        best = np.full(len(probabilities), -1)
-        if known.any():
-            best = np.where(probabilities.sum(axis=1) < LEAST_ANSWER, best, probabilities.argmax(axis=1))
-        numbers = [*probabilities[:, known].round(9).T.tolist(), predictions.steps[rows].tolist()]
-        columns = [*(column[rows] for column in leading), _encoded(Coded(best, predictions.classes))]
-        columns += (_encode(column)[1:-1].split(b",") for column in numbers)
-        names = [class_name(label).replace("%", "%%") for label in compress(predictions.classes, known)]
-        gap: Any = msgspec.Raw(b"%b")
-        extras = {}
-        if predictions.flagged is not None:
-            extras["flagged"] = _encode(predictions.flagged[rows].tolist())[1:-1].split(b",")
-        if predictions.reasons is not None:
-            extras["reasons"] = list(map(_encode, predictions.reasons[rows]))
-        columns += extras.values()
-        template = _encode(Prediction(gap, gap, gap, gap, dict.fromkeys(names, gap), gap, **dict.fromkeys(extras, gap)))
-        messages += map(template.__mod__, zip(*columns, strict=True))
-    if batch.kept:
-        kept = map(batch.kept.__getitem__, positions.tolist())
-        return [b"%b%b}" % (message[:-1], more or b"") for message, more in zip(messages, kept, strict=True)]
+    """One JSON object for each row of `predictions`. A class with no probability is not listed."""
+    positions, probabilities = predictions.positions, predictions.probabilities
+    rows, seconds = positions.tolist(), batch.times[positions].tolist()
+    times = {each: datetime.fromtimestamp(each, UTC) for each in set(seconds) if not math.isnan(each)}
+    best = np.full(len(rows), -1)
+    if probabilities.size:
+        best = np.where(probabilities.sum(axis=1) < LEAST_ANSWER, best, probabilities.argmax(axis=1))
+    named = map(zip, repeat(list(map(class_name, predictions.classes))), probabilities.round(9).tolist())
+    answers = map(
+        Prediction,
+        map(batch.ids.__getitem__, rows),
+        batch.streams[positions].tolist(),
+        map(times.get, seconds),
+        Coded(best, predictions.classes).tolist(),
+        map(dict, map(compress, named, probabilities.tolist())),
+        predictions.steps.tolist(),
+        repeat(UNSET) if predictions.flagged is None else predictions.flagged.tolist(),
+        repeat(UNSET) if predictions.reasons is None else predictions.reasons,
+    )
+    messages = list(map(_encode, answers))
+    if kept := batch.kept:
+        return [b"%b%b}" % (message[:-1], kept[row] or b"") for message, row in zip(messages, rows, strict=True)]
     return messages
-
-
-def _encoded(column: Coded[Any]) -> list[bytes]:
-    return list(map([*map(_encode, column.values), b"null"].__getitem__, column.codes.tolist()))
 
 
 def drift_message(message: dict[str, Any]) -> bytes:
