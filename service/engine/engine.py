@@ -143,9 +143,16 @@ class Engine:
             return self.monitor.outlook
         return self.peers.spokesman.outlook(self.monitor.outlook) if self.peers.spokesman else _NO_OUTLOOK
 
+    @property
+    def open_alarms(self) -> list[dict[str, Any]]:
+        """Those of the `outlook`, which takes longer to make."""
+        if not self.peers:
+            return self.monitor.open_alarms
+        return self.peers.spokesman.open_alarms if self.peers.spokesman else []
+
     def ends_of_replaced(self, alarms: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
         """The recoveries of those of these alarms that are no longer open, though no test has ended them."""
-        return ends_of_replaced(alarms, self.outlook.open_alarms, self.step, self.now)
+        return ends_of_replaced(alarms, self.open_alarms, self.step, self.now)
 
     @property
     def entities(self) -> dict[str, int]:
@@ -243,8 +250,9 @@ class Engine:
             output.drift.extend(self._close_step(self.model.close_step_early(self._clock.now), self.counts["events"]))
         return self._with_faults(output)
 
-    def renew(self, part: Renewal) -> None:
-        """The last resort, for a state on which sound records fail. Steps and counters run on."""
+    def renew(self, part: Renewal) -> list[dict[str, Any]]:
+        """The last resort, for a state on which sound records fail. Steps and counters run on, and alarms end."""
+        alarms, now = self.open_alarms, self.now
         step, records, counts, room, others = self.step, self.model.records, self.counts, self.room, self.peers
         if part == "model":
             self.load(None)
@@ -254,6 +262,7 @@ class Engine:
         self.monitor = monitor.Monitor(self.names, first_step=step, first_event=self.now.serial)
         if self.peers and self.peers.spokesman:
             self.peers.spokesman.catch_up(0, [], step, self.own_counts["events"])
+        return ends_of_replaced(alarms, self.open_alarms, step, now)
 
     def take_waiting_from(self, other: "Engine") -> None:
         """Put the other's waiting events in place of this one's, and take over its shelf. The other is spent."""

@@ -54,7 +54,7 @@ class Safeguard:
         engine, failed = self._engine, dict[int, Refusal]()
         is_sound = False
         while not is_sound:
-            self._go_back(before, renewal, batch[:0])
+            ended_alarms = self._go_back(before, renewal, batch[:0])
             is_sound, taken, outputs = True, list[int](), []
             for position in range(len(batch)):
                 if position in failed:
@@ -78,6 +78,7 @@ class Safeguard:
                     self._go_back(before, renewal, batch[np.array(taken, np.int64)])
         output = joined(outputs)
         output.refusals.extend(failed.items())
+        output.drift[:0] = ended_alarms
         return Processed(output, batch[np.array(taken, np.int64)].trimmed(), renewal)
 
     def _suspects_state(self, step: int) -> bool:
@@ -105,13 +106,14 @@ class Safeguard:
             return False
         return True
 
-    def _go_back(self, before: bytes, renewal: Renewal | None, batch: Batch) -> None:
+    def _go_back(self, before: bytes, renewal: Renewal | None, batch: Batch) -> list[dict[str, Any]]:
+        """Returns the recoveries of the alarms that the renewal ends."""
         room = self._engine.room
         self._engine.load(unseal(before, dict[str, Any]))
         self._engine.room = room
-        if renewal:
-            self._engine.renew(renewal)
+        ended_alarms = self._engine.renew(renewal) if renewal else []
         self._engine.process(batch)
+        return ended_alarms
 
 
 class Trail:

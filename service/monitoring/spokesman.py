@@ -84,11 +84,15 @@ class Spokesman:
         self._open = {about: episode for about, episode in self._open.items() if episode["witnesses"]}
         return list(self.tell(shard, open_alarms, step, events))
 
+    @property
+    def open_alarms(self) -> list[Message]:
+        return [episode["alarm"] for episode in self._open.values()]
+
     def outlook(self, own: Outlook) -> Outlook:
         faults = [*own.input_faults, *(fault for each in self._standings.values() for fault in each.input_faults)]
         return Outlook(
             self._latest_step or own.latest_step,
-            [episode["alarm"] for episode in self._open.values()],
+            self.open_alarms,
             list(dict.fromkeys(faults)),
             pooled_expectation([own.expected, *(step["expected"] for step in self._latest.values())]),
             own.feature_shift,

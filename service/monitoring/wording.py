@@ -2,6 +2,7 @@
 
 from typing import Any
 
+REPLACED = "ended when the state was replaced"
 _NAMES_SAID = 3
 _OUTCOMES = {"restored": "restored", "settled": "taken as normal from now on", "silent": "fell silent"}
 _OF_FIELDS = {
@@ -16,7 +17,7 @@ _OF_FIELDS = {
 def summary_of(message: dict[str, Any]) -> str:
     evidence = message["evidence"]
     if message.get("outcome") == "replaced":
-        return "ended when the state was replaced"
+        return REPLACED
     if message["kind"] == "recovered":
         after = f"{evidence['events']:,} events" if "events" in evidence else f"{evidence['labels']:,} labels"
         return f"{_OUTCOMES[message['outcome']]} after {after}"

@@ -10,6 +10,7 @@ from markupsafe import Markup
 from driftchain.models.arrays import Floats
 from driftchain.service.monitoring.dates import seconds_of
 from driftchain.service.monitoring.ranking import Ranking, is_rare
+from driftchain.service.monitoring.wording import REPLACED
 from driftchain.service.report import charts
 from driftchain.service.report.charts import Band, Row, Timeline, heat_map
 from driftchain.service.report.periods import ANSWERS, CONFIDENCE, EVENTS, LABELS, SCORED, SERVED, VARIANCE
@@ -261,5 +262,5 @@ def _style(episode: Message) -> str:
 def _episode_row(episode: Message) -> dict[str, Any]:
     (where, raised, what), since, end = describe_alarm(episode), episode["evidence"], episode["end"]
     row = {"number": episode["episode"], "style": _style(episode), "where": where, "raised": raised, "what": what}
-    outcome = "still open" if end is None else end["summary"] if end else "ended when the state was replaced"
+    outcome = "still open" if end is None else end["summary"] if end else REPLACED
     return row | {"since": _when(since["since"], since["since_event"]), "outcome": outcome}

@@ -98,7 +98,7 @@ def carry_out(
     if present.replay:
         reply.undo = command.time if time.time() < command.time + PROMPT_SECONDS else time.time()
         checkpoints.archive(present.replay.engine, present.replay.mark, reply.undo)
-    open_alarms = present.replay.engine.outlook.open_alarms if present.replay else []
+    open_alarms = present.replay.engine.open_alarms if present.replay else []
     engine = replacement.engine_on(checkpoints.shelf)
     take_place(engine, after.place, own_counts)
     after.sequence = max(after.sequence, checkpoints.mark.sequence)

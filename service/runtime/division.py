@@ -93,7 +93,7 @@ def _bequeath(engines: list[Engine], heir: Checkpoints, place: Place, positions:
     output.drift.extend([] if number else ends)  # a copy of the first shard has the same alarms
     heir.tally.see(output, engine.outlook)
     counts = dividing.added(engine.own_counts, *(other.own_counts for other in ending)) if number < old else {}
-    open_alarms = [] if number else engine.outlook.open_alarms
+    open_alarms = [] if number else engine.open_alarms
     dividing.take_place(engine, place, counts)
     output.drift.extend(engine.ends_of_replaced(open_alarms))
     after = Mark(max(sequence, heir.mark.sequence), 0, 0, 0, share, place)

@@ -32,7 +32,7 @@ class Replay:
         engine, self.mark = self.engine, entry.mark
         self._archived.update(entry.pages)
         if entry.renewal:
-            engine.renew(entry.renewal)
+            self.tally.see_messages(engine.renew(entry.renewal), engine.outlook)
         engine.room = entry.room
         if entry.action == "process" and entry.batch is not None:
             self._batches.append(entry.batch)

@@ -144,3 +144,21 @@ def test_backtest_rejects_the_row_and_goes_on(tmp_path, monkeypatch):
     rows[400]["x"] = POISON
     summary = as_json("backtest", write_csv(tmp_path / "rows.csv", rows), "--report", tmp_path / "report.html")
     assert (summary["events"], summary["scored"], summary["rejected"]) == (599, 598, 1)
+
+
+def test_an_alarm_that_is_open_when_the_monitor_starts_afresh_gets_its_recovery(monkeypatch):
+    def events(numbers, sign):
+        return batch_of([Event(n, "s", None, {"x": n % 7 - 3.5}, sign * (n % 7 - 3.5) > 0) for n in numbers])
+
+    model = engine(step=200)
+    model.process(events(range(3000), 1)), model.process(events(range(3000, 3100), -1))
+    [alarm], broken = model.open_alarms, model.monitor.state()["divergence"]["streams"]
+    see, broken[:] = Divergence.see, -5
+
+    def fail_if_broken(divergence, step):
+        assert (divergence.state()["streams"] >= 0).all()
+        return see(divergence, step)
+
+    monkeypatch.setattr(Divergence, "see", fail_if_broken)
+    recovery = guarded(model)(events(range(3100, 3600), -1)).drift[0]
+    assert (recovery["kind"], recovery["episode"], recovery["outcome"]) == ("recovered", alarm["episode"], "replaced")

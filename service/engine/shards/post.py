@@ -78,7 +78,7 @@ def read(engine: Engine, letters: Sequence[Letter]) -> Output:
             now = engine.step, engine.own_counts["events"]
             peers.spokesman.note(letter.shard, letter.standing)
             drift += peers.spokesman.tell(letter.shard, letter.drift, *now)
-            open_alarms = engine.outlook.open_alarms
+            open_alarms = engine.open_alarms
             drift += peers.spokesman.catch_up(letter.shard, letter.standing.open_alarms, *now)
             drift += engine.ends_of_replaced(open_alarms)
         peers.hear(letter)
