@@ -159,12 +159,14 @@ def _numbered(cells: list[Any]) -> tuple[Floats, Mask, list[str]]:
 def cells_of_table(names: list[str], numbers: Floats, others: dict[int, Coded[Any]]) -> Cells:
     """From rows by names, in which infinity is a cell that its row lacks. `others` replace some of the columns."""
     is_text, texts = np.zeros(numbers.shape, bool), list[str]()
-    for place, column in others.items():
-        values, are_texts, own = _numbered([*column.values, None])
-        numbers[:, place], is_text[:, place] = (values + len(texts) * are_texts)[column.codes], are_texts[column.codes]
-        texts += own
+    if others:
+        values, are_texts, texts = _numbered([each for column in others.values() for each in (*column.values, None)])
+        start = 0
+        for place, column in others.items():
+            own, start = slice(start, end := start + len(column.values) + 1), end
+            numbers[:, place], is_text[:, place] = values[own][column.codes], are_texts[own][column.codes]
     starts, ends, fields = _even_runs(*numbers.shape)
-    if (is_there := numbers != np.inf).all():
+    if np.count_nonzero(is_there := numbers != np.inf) == numbers.size:
         return Cells(starts, ends, fields, numbers.ravel(), is_text.ravel(), names, texts)
     ends = (lengths := np.count_nonzero(is_there, axis=1)).cumsum()
     return Cells(ends - lengths, ends, fields[is_there.ravel()], numbers[is_there], is_text[is_there], names, texts)

@@ -9,6 +9,7 @@ import logging
 import os
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
 import msgspec
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 # A new copy is made at most this often, and takes at most about this share of the shard's time.
 SOONEST_SECONDS, MOST_SHARE = 0.25, 0.03
 MOST_COPIES = 3  # of one shard; there are more than two only while the server is too busy to take a new one
+LEARNER_NICENESS = 5  # on a core that requests keep busy, it still gets a quarter of the time
 
 
 class Edition(msgspec.Struct):
@@ -51,8 +53,15 @@ _unpacked = msgspec.msgpack.Decoder(Batch, ext_hook=lambda code, data: np.frombu
 class Copies:
     def __init__(self, server: socket.socket) -> None:
         self._server, self._serial, self._due = server, 0, 0.0
-        self._copied: tuple[Place, int] | None = None
+        self._copied: tuple[Place | None, int] | None = None
         self._children: list[int] = []
+        self._forker = ThreadPoolExecutor(1, "forker")
+
+    def give_way(self) -> None:
+        """Lower the priority of this thread, and of those that it starts, below that of the copies and the server."""
+        # A fork has its thread's priority and may not raise it, so copies are made on a thread that starts before.
+        self._forker.submit(int).result()
+        os.nice(LEARNER_NICENESS)
 
     def renew(self, engine: Engine, mark: Mark, current_at: float) -> None:
         """Call between transactions, and now and then when there are none."""
@@ -65,18 +74,25 @@ class Copies:
             return
         self._serial += 1
         stands_at = mark.sequence, mark.step, mark.events, mark.time, current_at
-        edition, spent = Edition(self._serial, mark.place, *stands_at, list(engine.classes)), time.thread_time()
-        try:
-            self._children.append(forked(lambda: self._score(engine, edition), [self._server.fileno()]))
-            self._copied = mark.place, mark.sequence
-        except OSError as error:
-            log.warning("cannot make a new copy for scoring: %s", error.strerror)
-        self._due = started + max(SOONEST_SECONDS, (time.thread_time() - spent) / MOST_SHARE)
+        edition = Edition(self._serial, mark.place, *stands_at, list(engine.classes))
+        self._due = started + max(
+            SOONEST_SECONDS, self._forker.submit(self._copy, engine, edition).result() / MOST_SHARE
+        )
 
     def withdraw(self) -> None:
         if self._copied:
             self._serial, self._copied = self._serial + 1, None
             self._server.send(msgspec.msgpack.encode(Edition(self._serial)))
+
+    def _copy(self, engine: Engine, edition: Edition) -> float:
+        """Returns the seconds of work that it took."""
+        started = time.thread_time()
+        try:
+            self._children.append(forked(lambda: self._score(engine, edition), [self._server.fileno()]))
+            self._copied = edition.place, edition.sequence
+        except OSError as error:
+            log.warning("cannot make a new copy for scoring: %s", error.strerror)
+        return time.thread_time() - started
 
     def _score(self, engine: Engine, edition: Edition) -> None:
         # A collection would touch, and so copy, every object.
@@ -91,7 +107,7 @@ class Copies:
             while True:
                 requests.send_bytes(_answer(engine, _unpacked(requests.recv_bytes())))
         except (EOFError, OSError):
-            return
+            os.nice(LEARNER_NICENESS)  # freeing its memory takes as long as many requests
 
 
 def _answer(engine: Engine, batch: Batch) -> bytes:

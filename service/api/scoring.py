@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from functools import cache
 from itertools import starmap
 
 import numpy as np
@@ -111,7 +111,7 @@ class Scoring:
                 job.done.set_result(None)
 
     def _decode(self, jobs: list[Job]) -> tuple[Batch, Places]:
-        topic, now = jobs[0].topic, time.time()
+        topic, now = jobs[0].topic, round(time.time(), 3)
         decoder, places, parsed = self.decoders[topic], Places(), []
         for job in jobs:
             job.answers, job.records, record = [b""] * len(job.instances), [], Record(topic, 0, 0, 0, job.key, None)
@@ -127,12 +127,12 @@ class Scoring:
                 *places[row], f"it holds no event, but a {refusal.code}" if refusal.code in SKIPS else refusal.reason
             )
         places = [places[row] for row in rows.tolist()] if refusals else places
-        for row in np.flatnonzero(batch.kinds == LABEL).tolist():
-            _refuse(*places[row], "it is a label message, with no features to score")
-        for row in [row for row, id in enumerate(batch.ids) if id == NO_ID]:
-            if places[row][0].remembers:
-                _refuse(*places[row], "to be remembered it needs an id, by which its label and a retry are known")
-        batch.times = np.where(np.isnan(batch.times), round(now, 3), batch.times)
+        for (job, place), kind, id in zip(places, batch.kinds.tolist(), batch.ids, strict=True):
+            if kind == LABEL:
+                _refuse(job, place, "it is a label message, with no features to score")
+            elif job.remembers and id == NO_ID:
+                _refuse(job, place, "to be remembered it needs an id, by which its label and a retry are known")
+        batch.times = np.array([now if math.isnan(each) else each for each in batch.times.tolist()])
         return batch, places
 
     async def _score(self, batch: Batch, places: Places) -> None:
@@ -152,12 +152,13 @@ class Scoring:
             for outcome in await asyncio.gather(*starmap(score, shares.items()), return_exceptions=True):
                 if outcome:
                     raise outcome
-        answered_by, freshness = dict[Job, tuple[Scorer, ...]](), cache(_freshness)
+        answered_by: dict[Job, tuple[Scorer, ...]] = {}
         for scorer, rows in shares.items():
             for job in {places[row][0] for row in rows}:
                 answered_by[job] = (*answered_by.get(job, ()), scorer)
+        freshness = {scorers: _freshness(scorers) for scorers in set(answered_by.values())}
         for job, scorers in answered_by.items():
-            job.freshness = freshness(scorers)
+            job.freshness = freshness[scorers]
 
     def _share_out(self, batch: Batch, places: Places) -> dict[Scorer, list[int]]:
         """The rows for each shard's copy. It also notes the records that are to be produced."""

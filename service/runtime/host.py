@@ -64,6 +64,8 @@ class Host:
             signal.signal(number, signal.SIG_IGN)
         for task in self._listen, self._report:
             threading.Thread(target=task, daemon=True).start()
+        if self._copies:
+            self._copies.give_way()
         while True:
             order = self._order
             self._status.obeying(order.number, order.role == "own")

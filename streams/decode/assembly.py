@@ -56,11 +56,9 @@ class Assembler:
         else:
             labels = Coded(np.zeros(len(ids), np.int64), [self._constant_label])
 
-        has_id = np.array(list(map(NO_ID.__ne__, map(str, ids))), bool) if NO_ID in ids else np.ones(len(ids), bool)
-        kinds = self._kinds_by_shape(fields, has_id, labels.codes >= 0)
-        for row in ((kinds == LABEL) & ~(has_id & (labels.codes >= 0))).nonzero()[0].tolist():
-            reason = f"this label message has no {'label' if has_id[row] else 'id'}"
-            refusals.setdefault(row, Refusal("missing_field", reason))
+        kinds = np.full(len(ids), LABEL if self._role == "labels" else EVENT)
+        if self._role == "labels" or labels.values or np.count_nonzero(fields.has_label_field):
+            self._find_label_messages(fields, ids, labels.codes >= 0, kinds, refusals)
         if isinstance(times := fields.times, Coded):
             seconds: list[Any] = _each(times, partial(read_time, time_format=self.time_format), refusals)
             times = times.lookup(seconds, np.nan, np.float64)
@@ -72,9 +70,12 @@ class Assembler:
             return None if is_no_label(text) else value
         return None if class_key(value) in self._no_labels else value
 
-    def _kinds_by_shape(self, fields: Fields, has_id: Mask, has_label: Mask) -> Ints:
-        """Where the shape leaves it open, the engine tells the kind by the records before."""
-        kinds, cells = np.full(len(has_id), LABEL if self._role == "labels" else EVENT), fields.cells
+    def _find_label_messages(
+        self, fields: Fields, ids: list[str | int], has_label: Mask, kinds: Ints, refusals: Refusals
+    ) -> None:
+        """Marks them in `kinds`. Where the shape leaves it open, the engine tells the kind by the records before."""
+        cells = fields.cells
+        has_id = np.array(list(map(NO_ID.__ne__, map(str, ids))), bool) if NO_ID in ids else np.ones(len(ids), bool)
         if self._role == "both":
             is_bare = cells.starts == cells.ends
             # A record with a label field and nothing else is a label message even where that field is empty.
@@ -83,7 +84,9 @@ class Assembler:
             if (has_more := may_be_label & ~is_bare).any():
                 is_filled = cells.count(~np.isnan(cells.values)) > 0 if np.any(fields.set_apart) else False
                 kinds[has_more & np.logical_not(fields.set_apart & is_filled)] = EVENT_OR_LABEL
-        return kinds
+        for row in ((kinds == LABEL) & ~(has_id & has_label)).nonzero()[0].tolist():
+            reason = f"this label message has no {'label' if has_id[row] else 'id'}"
+            refusals.setdefault(row, Refusal("missing_field", reason))
 
 
 def without(batch: Batch, refusals: Refusals) -> tuple[Batch, Ints]:

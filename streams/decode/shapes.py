@@ -45,6 +45,7 @@ class Familiar(ABC):
     def __init__(self, names: list[str], with_text: Collection[str], categories: Collection[str] = ()) -> None:
         self.names, self.with_text, self._categories = names, {*with_text, *categories}, categories
         self._cell_names = names
+        self._text_places = [place for place, name in enumerate(names) if name in self.with_text]
         self._features = [(name, _Scalar if name in self.with_text else _Number, _ABSENT) for name in names]
 
     @abstractmethod
@@ -56,13 +57,12 @@ class Familiar(ABC):
     def _cells(self, values: list[Any], rows: int, width: int) -> Cells:
         """`values` holds `width` for each row, the features first. It is overwritten."""
         others: dict[int, Coded[Any]] = {}
-        for place in range(width):
-            if place < len(self.names) and (name := self.names[place]) in self.with_text:
-                column = others[place] = coded(values[place::width])
-                if name in self._categories:
-                    column.values = [each if each == _ABSENT else read_category(each) for each in column.values]
-            if place in others or place >= len(self.names):
-                values[place::width] = [0.0] * rows
+        for place in self._text_places:
+            column = others[place] = coded(values[place::width])
+            if self.names[place] in self._categories:
+                column.values = [each if each == _ABSENT else read_category(each) for each in column.values]
+        for place in *others, *range(len(self.names), width):
+            values[place::width] = [0.0] * rows
         numbers = np.fromiter(values, np.float64, len(values)).reshape(rows, width)
         return cells_of_table(self._cell_names, np.ascontiguousarray(numbers[:, : len(self.names)]), others)
 
@@ -79,7 +79,7 @@ class FamiliarEnvelopes(Familiar):
             list(map(attrgetter(name), records)) for name in self.shape.__struct_fields__
         )
         set_apart = np.fromiter(map(is_not, features, repeat(None)), bool, len(records))
-        rows = features if set_apart.all() else [each or self._blank for each in features]
+        rows = features if all(features) else [each or self._blank for each in features]
         cells = self._cells(list(chain.from_iterable(map(astuple, rows))), len(records), len(self.names))
         column, has_label_field = _labels(labels)
         return Fields(ids, coded(streams), coded(times), column, cells, set_apart, has_label_field)
@@ -112,7 +112,8 @@ def _struct(fields: Sequence[tuple[str, Any, Any]]) -> Any:
     return msgspec.defstruct("Fields", renamed, rename=names, forbid_unknown_fields=True, kw_only=True, gc=False)
 
 
-def _labels(labels: list[Any]) -> tuple[Coded[Any], Mask]:
-    column = coded(labels)
+def _labels(labels: list[Any]) -> tuple[Coded[Any], Mask | bool]:
+    if (column := coded(labels)).values == [UNSET] and None not in labels:
+        return Coded(column.codes - 1, []), False
     has_field = column.lookup([value is not UNSET for value in column.values], True, bool)
     return column.recoded([None if value is UNSET else value for value in column.values]), has_field
