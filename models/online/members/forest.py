@@ -31,7 +31,7 @@ EDGE_ROWS, BLOCK_ROWS = 512, 256
 # With a rare class, a grove is grown each time the labels have grown by this share, within bounds on the work.
 GROWTH, FEWEST_LABELS_PER_CASE, MOST_LABELS_PER_CASE = 0.15, 1.0, 2.0
 # Otherwise the next after n labels comes in n²/RENEWAL_WORK more, so a slow stream gets far more work for each label.
-RENEWAL_WORK, LEAST_GROWTH = 40_000, 0.04
+RENEWAL_WORK, LEAST_GROWTH = 20_000, 0.08
 CASES_PER_LOOK = 64  # for a change
 LEAST_RENEWAL = 0.02  # of the cases, without which there is nothing new to learn
 # A source is useless once so many rare cases have had it, if its splits have gained less than this share of all.
@@ -303,7 +303,9 @@ def _run(
             weight = casebook.weight_of(counts, seen, label, rarest, mistake if served else 0.0)
             if not weight:
                 continue
-        for j in range(len(sources)):
+        # A label that comes with its event finds the case and its leaves as the answer left them.
+        is_at_hand = label >= 0 and item > 0 and rows[item - 1] == row and labels[item - 1] < 0
+        for j in range(0 if is_at_hand else len(sources)):
             case[j] = casebook.value_of(sources[j], cells, traits, row, streams[item])
         if label < 0:
             describe_case(case, term_sources, centres, gains, terms)
@@ -312,9 +314,9 @@ def _run(
             for j in range(len(terms)):
                 total += coefficients[c, j] * terms[j]
             inputs[row, c, column + 1] = _as_input(total, outputs)
-        for tree in range(len(nodes)):
+        for tree in range(0 if is_at_hand else len(nodes)):
             nodes[tree] = 1
-        for _ in range(DEPTH):  # level by level, so that the trees' loads overlap
+        for _ in range(0 if is_at_hand else DEPTH):  # level by level, so that the trees' loads overlap
             for tree in range(len(nodes)):
                 node = nodes[tree]
                 value = case[np.uint64(splits[tree, node])]
