@@ -20,7 +20,8 @@ SHARED = {"gamma": 0.1, "smoothness": 100, "relatedness": 30}
 SIZES = 2_000, 5_000, 10_000, 20_000, 100_000, 1_000_000
 # Beyond these, a method outgrows the minutes that this benchmark has, or SVC-SVM's Gram matrix outgrows memory.
 LARGEST = {"192 landmarks": 1_000_000, "exact": 20_000, "SVC-SVM": 20_000, "classic CVM": 5_000}
-FEWER_LANDMARKS = 64, 96, 128
+FEWER_LANDMARKS = 64, 96, 128, 144
+LIBSVM_TOL = 1e-3
 
 
 def train(method, data, test, C):
@@ -33,7 +34,7 @@ def train(method, data, test, C):
     if method == "classic CVM":
         peer, seconds = timed(ClassicCVM(data, STEPS, C=C, **SHARED).fit)
         return seconds, peer.accuracy(test), f"core {len(peer.core):,}"
-    model = SVCCVM(C=C, landmarks=None if method == "exact" else int(method.split()[0]), **SHARED)
+    model = SVCCVM(C=C, landmarks=None if method == "exact" else int(method.split()[0]), tol=LIBSVM_TOL, **SHARED)
     seconds = timed(model.fit, data.X, data.y, **data.place)[1]
     return seconds, model.score(test.X, test.y, **test.place), f"core {len(model.core_set_):,}"
 

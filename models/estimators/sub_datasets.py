@@ -1,5 +1,6 @@
 """Turns the steps and streams that users give into links and sub-datasets."""
 
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class SubDatasets:
         unknown = len(self._streams)
         # A model fitted without streams has one, whatever it is called later.
         names = [None] if stream is None or None in self._streams else _read_streams(stream, len(links))
-        return links * (unknown + 1) + np.array([self._streams.get(name, unknown) for name in names], np.int64)
+        return links * (unknown + 1) + np.fromiter(map(self._streams.get, names, repeat(unknown)), np.int64)
 
 
 def _per_sample(name: str, values: NDArray[Any], count: int) -> NDArray[Any]:

@@ -152,9 +152,16 @@ def solve_links(matrices: Floats, vectors: Floats, prior: LinkPrior) -> Floats:
 
 def inverse(matrix: Floats) -> Floats:
     """Of a positive definite matrix, which is overwritten."""
-    lower = np.tril(lapack.dpotri(cholesky(matrix), lower=True, overwrite_c=True)[0])
-    result: Floats = lower + np.tril(lower, -1).T
+    result: Floats = lapack.dpotri(cholesky(matrix), lower=True, overwrite_c=True)[0].T
+    _mirror_upper_half(result)
     return result
+
+
+@compiled
+def _mirror_upper_half(matrix: Floats) -> None:
+    for i in range(len(matrix)):
+        for j in range(i):
+            matrix[i, j] = matrix[j, i]
 
 
 def _whiten_by_blas(rows: Reals, targets: Reals, penalty: float, relatedness: float) -> None:
