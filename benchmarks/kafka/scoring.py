@@ -29,6 +29,7 @@ from tests.harness.traffic import largest_difference
 PARTS = ("latency", "rate", "agreement")
 PREDICT = "/v1/models/m:predict"
 TRAINED_ON, REQUESTS_A_SECOND, ROUNDS, WRK_SECONDS = 20_000, 200, 3, 5
+LATENCY_ROUNDS = 5
 
 
 def request_for(value: bytes) -> bytes:
@@ -156,9 +157,11 @@ def main() -> None:
     with local_broker() as broker, Deployment(broker.address) as home:
         bench = Bench(home, options.data / "weather_aus_full.csv.gz", "1h")
         if "latency" in options.only:
-            print("top rate, events/s:", round(top := max(bench.ours() for _ in range(2))))
-            for rate in 0, *[top / 2] * ROUNDS:
-                print("latency:", json.dumps(latency(broker.address, bench.values, rate)), flush=True)
+            bench.ours()  # so that the broker has compiled its code
+            print("latency:", json.dumps(latency(broker.address, bench.values, 0)), flush=True)
+            for _ in range(LATENCY_ROUNDS):  # each has its own top rate, since a shared machine's speed varies
+                figures = latency(broker.address, bench.values, (top := bench.ours()) / 2)
+                print("latency:", json.dumps({"top_rate": round(top)} | figures), flush=True)
         for name, measure in ("rate", rates), ("agreement", agreement):
             if name in options.only:
                 print(f"{name}:", json.dumps(measure(broker.address, bench.values)), flush=True)
