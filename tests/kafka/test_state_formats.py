@@ -14,7 +14,7 @@ from scripts import state_fixture as stored
 from scripts.state_fixture import EVENTS, FOLDER, PAYMENTS, UNLABELLED, truth
 from tests.kafka.by_hand import Run
 
-pytestmark = pytest.mark.parametrize("released", ["format-1"])
+pytestmark = pytest.mark.parametrize("released", ["format-1", "format-2"])
 
 
 def expected(released):
@@ -52,7 +52,8 @@ def test_an_export_keeps_its_model_its_waiting_events_and_their_labels(released)
 
     repeated = [event for event in stored.payments(range(PAYMENTS - 60, PAYMENTS)) if event.features]
     engine.process(batch_of([*repeated, *stored.payments(range(PAYMENTS, PAYMENTS + 300))]))
-    frauds = engine.counts["labels_learned"] - engine.counts["labels_assumed"]
-    ended = range(engine.counts["labels_learned"] - len(stored.last_payments()))
+    ended = range(PAYMENTS + 300 - engine.join.waiting_events)
     assert len(ended) > PAYMENTS + 100
-    assert frauds == sum(n * 7 % 18 > 14 if n % 50 else n > 0 for n in ended)
+    # A chargeback that the state had lost would leave its payment to be assumed good.
+    frauds = sum(n * 7 % 18 > 14 if n % 50 else n > 0 for n in ended)
+    assert engine.counts["labels_assumed"] == len(ended) - frauds + len(stored.last_payments())
