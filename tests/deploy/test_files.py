@@ -31,6 +31,7 @@ def test_compose_is_valid_and_open_to_this_host_only():
     assert services["grafana"]["environment"]["GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION"] == "true"
 
 
+@pytest.mark.slow
 def test_every_alert_is_tested_and_has_a_runbook_entry():
     output("promtool", "check", "config", "deploy/prometheus/prometheus.yml")
     output("promtool", "test", "rules", "deploy/prometheus/alerts_test.yml")

@@ -25,6 +25,7 @@ def follow(deployment, tmp_path):
     return Follower.restored(deployment.cluster, Shard("m"), tmp_path, pytest.fail)
 
 
+@pytest.mark.slow
 def test_a_follower_takes_over_with_no_restore_and_no_page_to_write(deploy, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "OPEN_ROWS_TO_ARCHIVE", 100)
     deployment, traffic = deploy({"m": {"idle_ticks": False}}, snapshot_after="1ms"), Traffic()
