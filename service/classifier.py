@@ -32,7 +32,7 @@ _FIRST, _FIRST_TWICE = np.zeros(1, np.int64), np.zeros(2, np.int64)
 _TEXTS = TextCells(".")
 
 
-class DriftChainClassifier(base.MiniBatchClassifier):
+class DriftChainClassifier(base.Classifier):
     """The model that `driftchain serve` runs, for related streams that drift. It needs no scaling or encoding.
 
     A label is learned from the newest prediction that was served for the same features and stream, however long ago,
