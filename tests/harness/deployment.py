@@ -46,6 +46,10 @@ def _as_toml(value: object) -> str:
     return json.dumps(value)
 
 
+def _is_for_operators(line: dict[str, Any]) -> bool:
+    return line.get("level") != "debug" and not line.get("logger", "").startswith("kafka")
+
+
 class Process:
     """One replica, and the lines that it has logged."""
 
@@ -65,7 +69,7 @@ class Process:
                     json.loads(text) if text.startswith('{"') and text.endswith("}\n") else {"message": text}
                 )
                 line = self.lines[-1]
-                if line.get("level") != "debug" and not line.get("logger", "").startswith("kafka"):
+                if _is_for_operators(line):
                     self.spoke_at = time.monotonic()
                 self.on_line(line)
 
@@ -167,7 +171,7 @@ class Deployment:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         for process in self.processes:
             if error and process.popen.poll() is None:
-                lines = [line for line in process.lines if line.get("level") != "debug"]
+                lines = [line for line in process.lines if _is_for_operators(line)]
                 error.add_note("\n".join(["A replica's last lines:", *map(str, lines[-30:])]))
             process.signal_all(signal.SIGCONT)
             process.stop(signal.SIGKILL)

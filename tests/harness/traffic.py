@@ -14,6 +14,9 @@ from driftchain.streams.state.shelf import Shelf
 from tests.harness.deployment import Deployment
 from tests.harness.real_parts import wait_for
 
+# About 70 days. A later label is never sent, since its event's wait of 90 days might have ended.
+LONGEST_DELAY_EVENTS = 200_000
+
 
 class Traffic:
     """Events with and without their label; late, repeated and corrected labels; arrays; records that are no JSON."""
@@ -35,8 +38,10 @@ class Traffic:
         if draw < 0.03:
             return [self._event() for _ in range(5)]
         if draw > 0.96 and len(self._slow) > 100:
-            self.labels += 1
             label = self._slow.pop(self._random.randrange(len(self._slow)))
+            if self.events - label["id"] > LONGEST_DELAY_EVENTS:
+                return self._event()
+            self.labels += 1
             return [label | {"label": 1 - label["label"]}, label] if draw > 0.998 else label
         if draw < 0.5 and len(self._late) > 30:
             self.labels += 1
