@@ -3,7 +3,7 @@
 import datetime
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from numbers import Number
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -191,7 +191,20 @@ def _rows(frame: "pd.DataFrame", stream: Hashable | Iterable[Hashable]) -> tuple
     names = list(stream) if isinstance(stream, Iterable) and not isinstance(stream, str) else [stream] * len(frame)
     if len(names) != len(frame):
         raise ValueError(f"X has {len(frame)} rows and stream has {len(names)}")
-    return list(map(_read, frame.to_dict("records"))), coded(list(map(str, names)))
+    return _read_frame(frame), coded(list(map(str, names)))
+
+
+def _read_frame(frame: "pd.DataFrame") -> list[Row]:
+    """As `_read` on each row. Columns of plain numbers need no look at each value."""
+    is_plain = np.array([isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in frame.dtypes], bool)
+    numbers = frame.loc[:, is_plain].rename(columns=str).sort_index(axis=1)  # so that `_key` has nothing to sort
+    table, names = numbers.to_numpy(np.float64), list(numbers.columns)
+    rows: list[Row] = list(map(dict, map(zip, repeat(names), table.tolist())))
+    for row, column in np.argwhere(np.isnan(table)).tolist():
+        rows[row].pop(names[column], None)
+    for row, others in zip(rows, frame.loc[:, ~is_plain].to_dict("records"), strict=False):
+        row.update(_read(others))
+    return rows
 
 
 def _key(stream: str, row: Row) -> Key:

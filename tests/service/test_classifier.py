@@ -93,6 +93,25 @@ def test_batches_give_what_single_rows_do():
     assert many.predict_many(frame[400:420], streams[400:420]).tolist() == expected.idxmax(axis=1).tolist()
 
 
+def test_a_row_of_a_mixed_frame_is_the_same_event_as_its_dict():
+    columns = {
+        "b": [0.5, np.nan, 2.0],
+        7: [1, 2, 3],
+        "a": np.float32([0.1, 0.2, np.nan]),
+        "text": ["x", None, "4.5"],
+        "flag": [True, False, True],
+        "count": pd.array([1, None, 3], "Int64"),
+        "nested": [{"u": 1}, None, {"u": 2, "v": "w"}],
+    }
+    model, frame = DriftChainClassifier(), pd.DataFrame(columns)
+    model.learn_many(frame, pd.Series([True, False, True]))
+    model.predict_proba_many(frame)
+    assert len(model._waiting) == 3
+    for row in frame.to_dict("records"):
+        model.learn_one(row, True)
+    assert not model._waiting
+
+
 def test_a_pickle_carries_on_with_its_waiting_predictions():
     model = DriftChainClassifier()
     run(model, ROWS[:300], delay=20)
