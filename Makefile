@@ -4,7 +4,7 @@ READY := .venv/.installed
 # BLAS's idle threads spin, and would take cores from the broker and the replicas.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
-.PHONY: demo test test-slow test-all test-floors lint kafka lock
+.PHONY: demo test test-slow test-all lint kafka lock
 
 demo: $(READY)
 	$(BIN)/driftchain demo
@@ -16,14 +16,6 @@ test-slow: $(READY)
 	$(PYTEST) -m slow
 
 test-all: test test-slow
-
-# The oldest versions that pyproject.toml allows.
-test-floors: $(READY)
-	$(BIN)/pip install -q uv
-	$(BIN)/uv pip compile -q pyproject.toml --resolution lowest-direct -o build/floors.txt
-	$(PYTHON) -m venv --clear build/floors
-	build/floors/bin/pip install -q -c build/floors.txt -e '.[dev]'
-	$(MAKE) test BIN=build/floors/bin
 
 # mypy cannot follow setuptools' package-dir, so it gets the installed layout as symlinks.
 lint: $(READY)
@@ -39,7 +31,7 @@ kafka: $(READY)
 
 lock: $(READY)
 	$(BIN)/pip install -q uv
-	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock
+	$(BIN)/uv pip compile -q --upgrade pyproject.toml --extra dev --universal --python-version 3.14 --no-header --no-annotate -o requirements.lock
 
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv

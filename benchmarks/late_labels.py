@@ -98,7 +98,7 @@ def history():
                 )
                 figures.append([payments.auc(served, 60, 61), payments.rate_ratio(served, 60, 67)])
         for order, figures in found.items():
-            print_row(name, order, *map(spread, np.transpose(figures), (".3f", ".2f")))
+            print_row(name, order, *map(spread, np.transpose(figures), (".3f", ".2f"), strict=True))
 
 
 def main():

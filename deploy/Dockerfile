@@ -1,4 +1,4 @@
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /source
 COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY examples examples
@@ -7,7 +7,7 @@ COPY streams streams
 COPY service service
 RUN python -m venv /opt/driftchain && /opt/driftchain/bin/pip install --no-cache-dir -c requirements.lock .
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 COPY --from=build /opt/driftchain /opt/driftchain
 ENV PATH=/opt/driftchain/bin:$PATH \
     NUMBA_CACHE_DIR=/var/cache/driftchain \

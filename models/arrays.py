@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,17 +15,15 @@ Reals = NDArray[Any]  # floats of either width
 Real = Any  # a float of either width, or an array of them
 State = Mapping[str, Any]  # what a part saves. Each declares its own keys, as a TypedDict
 
-_Array = TypeVar("_Array", bound=NDArray[Any])
 
-
-def grown(array: _Array, *least: int, fill: float = 0) -> _Array:
+def grown[Array: NDArray[Any]](array: Array, *least: int, fill: float = 0) -> Array:
     """`array` itself if its leading axes are at least this long, or else a padded copy."""
-    if all(map(int.__ge__, array.shape, map(int, least))):
+    if all(map(int.__ge__, array.shape, map(int, least), strict=False)):
         return array
-    shape = (*map(max, array.shape, least), *array.shape[len(least) :])
+    shape = (*map(max, array.shape, least, strict=False), *array.shape[len(least) :])
     larger = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
     larger[tuple(map(slice, array.shape))] = array
-    return cast(_Array, larger)
+    return cast(Array, larger)
 
 
 def renumbering(kept: Mask) -> Ints:
@@ -33,9 +31,9 @@ def renumbering(kept: Mask) -> Ints:
     return np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
 
 
-def only_kept(array: _Array, kept: Mask, axis: int = 0) -> _Array:
+def only_kept[Array: NDArray[Any]](array: Array, kept: Mask, axis: int = 0) -> Array:
     """`array` without the entries that are not `kept`. It may be shorter than the mask."""
-    return cast(_Array, np.compress(kept[: array.shape[axis]], array, axis))
+    return cast(Array, np.compress(kept[: array.shape[axis]], array, axis))
 
 
 def room_for(count: int) -> int:

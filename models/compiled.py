@@ -9,14 +9,13 @@ import inspect
 import sys
 import zlib
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
 from numba.core import event
 from numba.extending import register_jitable
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 # Sums may be reordered for SIMD, but NaN and infinity keep their meaning.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _versions: dict[int, int] = {}  # by the id of a function that compiled code can call
@@ -25,7 +24,7 @@ whole: Any = np.int64
 loops: list[Any] = []  # all that Python can call, of the modules imported so far
 
 
-def compiled(function: _Function) -> _Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """A loop that Python calls."""
     # numba renews a cached function only when its own file changes, yet it builds in the constants and functions that
     # the file imports. So they go into the name under which it is cached.
@@ -38,13 +37,13 @@ def compiled(function: _Function) -> _Function:
         loop = numba.njit(**options)(function)
     _versions[id(loop)] = version
     loops.append(loop)
-    return cast(_Function, loop)
+    return cast(Function, loop)
 
 
-def jitable(function: _Function) -> _Function:
+def jitable[Function: Callable[..., Any]](function: Function) -> Function:
     """A part of compiled loops. Called from Python it stays a plain function, which may then be given arrays."""
     _versions[id(function)] = _version(function)
-    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def _version(function: Callable[..., Any]) -> int:

@@ -1,4 +1,4 @@
-"""A one-node Apache Kafka on 127.0.0.1, run from its jars. Needs Java 17 or newer, and Maven the first time."""
+"""A one-node Apache Kafka on 127.0.0.1, run from its jars. Needs Java 25, and Maven the first time."""
 
 import argparse
 import contextlib
@@ -49,7 +49,7 @@ def from_maven(name: str, *artifacts: str, goal: str = "dependency:copy-dependen
     jars = cache / name
     for needed in ("java",) if jars.is_dir() else ("java", "mvn"):
         if not shutil.which(needed):
-            raise BrokerUnavailable(f"{needed} is not on PATH; {name} needs Java 17 or newer and Maven")
+            raise BrokerUnavailable(f"{needed} is not on PATH; {name} needs Java 25 and Maven")
     if not jars.is_dir():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as folder:

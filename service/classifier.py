@@ -1,5 +1,7 @@
 """The service's model as a River classifier."""
 
+from __future__ import annotations  # River reads these signatures, and pandas may be absent
+
 import datetime
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -83,7 +85,7 @@ class DriftChainClassifier(base.Classifier):
         )
 
     def learn_many(
-        self, X: "pd.DataFrame", y: "pd.Series[Any]", *third: Any, stream: Hashable | Iterable[Hashable] = "default"
+        self, X: pd.DataFrame, y: pd.Series[Any], *third: Any, stream: Hashable | Iterable[Hashable] = "default"
     ) -> None:
         """`stream` is one name, or one for each row."""
         if len(y) != len(X):
@@ -100,9 +102,7 @@ class DriftChainClassifier(base.Classifier):
                     is_item[at, 0] = False
             self._learn(served, is_item.nonzero()[0].copy(), np.column_stack((~numbers, numbers))[is_item].clip(-1))
 
-    def predict_proba_many(
-        self, X: "pd.DataFrame", stream: Hashable | Iterable[Hashable] = "default"
-    ) -> "pd.DataFrame":
+    def predict_proba_many(self, X: pd.DataFrame, stream: Hashable | Iterable[Hashable] = "default") -> pd.DataFrame:
         import pandas as pd
 
         rows, streams = _rows(X, stream)
@@ -115,7 +115,7 @@ class DriftChainClassifier(base.Classifier):
             raise ValueError(f"X has none of the columns that the model has learned, such as {known[0]!r}")
         return pd.DataFrame(self._predict(rows, streams), index=X.index, columns=list(self._classes))
 
-    def predict_many(self, X: "pd.DataFrame", stream: Hashable | Iterable[Hashable] = "default") -> "pd.Series[Any]":
+    def predict_many(self, X: pd.DataFrame, stream: Hashable | Iterable[Hashable] = "default") -> pd.Series[Any]:
         import pandas as pd
 
         probabilities = self.predict_proba_many(X, stream)
@@ -187,21 +187,21 @@ def _stream_of(arguments: tuple[Any, ...]) -> Any:
     return stream
 
 
-def _rows(frame: "pd.DataFrame", stream: Hashable | Iterable[Hashable]) -> tuple[list[Row], Coded[str]]:
+def _rows(frame: pd.DataFrame, stream: Hashable | Iterable[Hashable]) -> tuple[list[Row], Coded[str]]:
     names = list(stream) if isinstance(stream, Iterable) and not isinstance(stream, str) else [stream] * len(frame)
     if len(names) != len(frame):
         raise ValueError(f"X has {len(frame)} rows and stream has {len(names)}")
     return _read_frame(frame), coded(list(map(str, names)))
 
 
-def _read_frame(frame: "pd.DataFrame") -> list[Row]:
+def _read_frame(frame: pd.DataFrame) -> list[Row]:
     """As `_read` on each row. Columns of plain numbers need no look at each value."""
     is_plain = np.array([isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in frame.dtypes], bool)
     numbers = frame.loc[:, is_plain].rename(columns=str).sort_index(axis=1)  # so that `_key` has nothing to sort
     table, names = numbers.to_numpy(np.float64), list(numbers.columns)
     rows: list[Row] = list(map(dict, map(zip, repeat(names), table.tolist())))
-    for row, column in np.argwhere(np.isnan(table)).tolist():
-        rows[row].pop(names[column], None)
+    for at, column in np.argwhere(np.isnan(table)).tolist():
+        rows[at].pop(names[column], None)
     for row, others in zip(rows, frame.loc[:, ~is_plain].to_dict("records"), strict=False):
         row.update(_read(others))
     return rows

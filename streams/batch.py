@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, compress, count, repeat
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -20,18 +20,16 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Rows = slice | Ints
-T = TypeVar("T")
-U = TypeVar("U")
 _NUMBERS = frozenset((int, float, bool))
 
 
-class Coded(msgspec.Struct, Generic[T], gc=False):
+class Coded[T](msgspec.Struct, gc=False):
     """A column of few distinct values, so that work on a value is done once for all its rows."""
 
     codes: Ints  # into `values`; -1 for none
     values: list[T]
 
-    def __getitem__(self, rows: Rows) -> "Coded[T]":
+    def __getitem__(self, rows: Rows) -> Coded[T]:
         return Coded(self.codes[rows], self.values)
 
     def tolist(self) -> list[T | None]:
@@ -41,18 +39,18 @@ class Coded(msgspec.Struct, Generic[T], gc=False):
         """For each row, the one of `numbers` that stands for its value."""
         return np.array([*numbers, none], dtype)[self.codes]
 
-    def recoded(self, values: Sequence[U | None], none: U | None = None) -> "Coded[U]":
+    def recoded[U](self, values: Sequence[U | None], none: U | None = None) -> Coded[U]:
         """With each value replaced by the one in its place."""
         merged = coded([*values, none])
         return Coded(merged.codes[self.codes], merged.values)
 
-    def pruned(self) -> "Coded[T]":
+    def pruned(self) -> Coded[T]:
         """Without the values that no row has."""
         used = np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:] > 0
         return Coded(np.append(np.cumsum(used) - 1, -1)[self.codes], list(compress(self.values, used.tolist())))
 
 
-def coded(items: Sequence[T | None]) -> Coded[T]:
+def coded[T](items: Sequence[T | None]) -> Coded[T]:
     """Values are listed in order of arrival. `1`, `1.0` and `True` stay apart."""
     index: dict[Any, int] = defaultdict(count().__next__, {None: -1})
     codes = np.fromiter(map(index.__getitem__, items), np.int64, len(items))
@@ -73,7 +71,7 @@ class Cells(msgspec.Struct, gc=False):
     names: list[str]
     texts: list[str]
 
-    def __getitem__(self, rows: Rows) -> "Cells":
+    def __getitem__(self, rows: Rows) -> Cells:
         """No cell is moved."""
         return replace(self, starts=self.starts[rows], ends=self.ends[rows])
 
@@ -82,7 +80,7 @@ class Cells(msgspec.Struct, gc=False):
         values: NDArray[Any] = np.where(np.isnan(own.values), None, own.values)  # type: ignore[call-overload]
         values[own.is_text] = Coded(own.values[own.is_text].astype(np.int64), own.texts).tolist()
         names, cells = list(map(own.names.__getitem__, own.fields.tolist())), values.tolist()
-        runs = map(slice, own.starts.tolist(), own.ends.tolist())
+        runs = map(slice, own.starts.tolist(), own.ends.tolist(), strict=True)
         return [dict(zip(names[run], cells[run], strict=True)) for run in runs]
 
     def count(self, marks: Mask) -> Ints:
@@ -97,13 +95,13 @@ class Cells(msgspec.Struct, gc=False):
         places: Ints = np.repeat(self.ends - lengths.cumsum(), lengths) + np.arange(lengths.sum())
         return places
 
-    def packed(self) -> "Cells":
+    def packed(self) -> Cells:
         """With only these rows' cells, names and texts, and the cells in the rows' order."""
         own = self.with_own_texts()
         names = Coded(own.fields.astype(np.int64), self.names).pruned()
         return replace(own, fields=names.codes.astype(np.int32), names=names.values)
 
-    def with_own_texts(self) -> "Cells":
+    def with_own_texts(self) -> Cells:
         """With only these rows' cells and texts. It takes no longer for being cut from a large batch."""
         places, ends = self.places(), (lengths := self.ends - self.starts).cumsum()
         values, is_text = self.values[places], self.is_text[places]
@@ -111,11 +109,11 @@ class Cells(msgspec.Struct, gc=False):
         texts = list(map(self.texts.__getitem__, used.tolist()))
         return Cells(ends - lengths, ends, self.fields[places], values, is_text, self.names, texts)
 
-    def trimmed(self) -> "Cells":
+    def trimmed(self) -> Cells:
         """Packed, if it carries many cells of other rows."""
         return self.packed() if 8 * (self.ends - self.starts).sum() < 7 * len(self.values) else self
 
-    def with_texts_read(self, read: Callable[[str], Cell]) -> "Cells":
+    def with_texts_read(self, read: Callable[[str], Cell]) -> Cells:
         """Each text becomes what it stands for: another text, a number or a null."""
         cells = list(map(read, self.texts))
         if cells == self.texts:
@@ -188,7 +186,7 @@ class Batch(msgspec.Struct, gc=False):
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, rows: Rows) -> "Batch":
+    def __getitem__(self, rows: Rows) -> Batch:
         ids, kept = _taken(self.ids, rows), self.kept and _taken(self.kept, rows)
         columns = self.streams[rows], self.times[rows], self.cells[rows], self.labels[rows]
         return Batch(ids, *columns, self.kinds[rows], self.names_stream[rows], self.states_time[rows], kept)
@@ -197,14 +195,16 @@ class Batch(msgspec.Struct, gc=False):
         """Row by row, for code that is in no hurry."""
         times = np.where(np.isnan(self.times), None, self.times).tolist()  # type: ignore[call-overload]
         columns: list[Any] = [self.ids, self.streams.tolist(), times, self.cells.tolist(), self.labels.tolist()]
-        return map(Event, *columns, self.kinds.tolist(), self.names_stream.tolist(), self.states_time.tolist())
+        return map(
+            Event, *columns, self.kinds.tolist(), self.names_stream.tolist(), self.states_time.tolist(), strict=True
+        )
 
-    def trimmed(self) -> "Batch":
+    def trimmed(self) -> Batch:
         """Without what only the rows of some larger batch used."""
         return replace(self, streams=self.streams.pruned(), cells=self.cells.trimmed(), labels=self.labels.pruned())
 
 
-def _taken(items: list[T], rows: Rows) -> list[T]:
+def _taken[T](items: list[T], rows: Rows) -> list[T]:
     return items[rows] if isinstance(rows, slice) else list(map(items.__getitem__, rows.tolist()))
 
 
@@ -240,7 +240,7 @@ def concatenated(batches: Sequence[Batch]) -> Batch:
     )
 
 
-def _joined_codes(parts: Sequence[Coded[T]]) -> Coded[T]:
+def _joined_codes[T](parts: Sequence[Coded[T]]) -> Coded[T]:
     merged = coded([value for part in parts for value in (None, *part.values)])
     firsts = np.cumsum([1, *(len(part.values) + 1 for part in parts)]).tolist()
     codes = [merged.codes[first + part.codes] for first, part in zip(firsts, parts, strict=False)]

@@ -65,10 +65,11 @@ def prediction_messages(batch: Batch, predictions: Predictions) -> list[bytes]:
         batch.streams[positions].tolist(),
         map(times.get, seconds),
         Coded(best, predictions.classes).tolist(),
-        map(dict, map(compress, named, probabilities.tolist())),
+        map(dict, map(compress, named, probabilities.tolist(), strict=True)),
         predictions.steps.tolist(),
         repeat(UNSET) if predictions.flagged is None else predictions.flagged.tolist(),
         repeat(UNSET) if predictions.reasons is None else predictions.reasons,
+        strict=False,
     )
     messages = list(map(_encode, answers))
     if kept := batch.kept:

@@ -39,5 +39,5 @@ def ask(url: str, headers: Mapping[str, str], tls: ssl.SSLContext | None, body: 
         raise Unavailable(str(getattr(cause, "strerror", None) or cause)) from None
     try:
         return status, json.loads(content)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return status, None

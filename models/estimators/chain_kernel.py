@@ -23,7 +23,7 @@ class Points(NamedTuple):
     links: Ints  # steps, counted from 0
     sub_datasets: Ints
 
-    def take(self, index: slice | Ints | Mask) -> "Points":
+    def take(self, index: slice | Ints | Mask) -> Points:
         return Points(self.rows[index], self.links[index], self.sub_datasets[index])
 
     @property

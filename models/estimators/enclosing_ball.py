@@ -37,8 +37,8 @@ def certify(signs: Floats, duals: Floats, margins: Floats, penalty: float, round
     """ρ and the gap for duals that have their samples' signs, given the margins of every sample."""
     weights = signs * duals
     heights = signs * margins + weights / penalty
-    level = weights @ heights / weights.sum()  # 1 at the optimum
-    return Ball(duals / level, level / weights.sum(), max(1 - heights.min() / level, 0.0), rounds)
+    level = float(weights @ heights / weights.sum())  # 1 at the optimum
+    return Ball(duals / level, float(level / weights.sum()), max(float(1 - heights.min() / level), 0.0), rounds)
 
 
 def allowed_slack(chain: ChainKernel, points: Points, penalty: float, tol: float) -> float:

@@ -58,7 +58,7 @@ class Staleness:
         has_moved = np.zeros(len(numbers := scaling.columns[: scaling.columns.searchsorted(FIRST_TRAIT)]), bool)
         if any_moved := _changed_unit(cells, scores, numbers, scaling.magnitudes, has_moved):
             moved = numbers[has_moved]
-            self._valid_from = grown(self._valid_from, moved.max() + 1)
+            self._valid_from = grown(self._valid_from, int(moved.max()) + 1)
             self._valid_from[moved] = start
         share = _known_share(cells, texts := expansion.text_columns, expansion.categories)
         has_new_categories = share < self._category_share - CATEGORY_LOSS

@@ -76,7 +76,7 @@ class StreamUnits:
         has_left = any(self._is_outside(_levels(cells[rows.nonzero()[0][-JUDGED_ROWS:]])).any() for rows in groups)
         return has_left or bool(self and (self._doubts >= FEWEST_VALUES).any())
 
-    def refitted(self, history: Floats, streams: Ints, labels: Ints, is_text: Mask) -> tuple["StreamUnits", Mask]:
+    def refitted(self, history: Floats, streams: Ints, labels: Ints, is_text: Mask) -> tuple[StreamUnits, Mask]:
         """The units that hold now, and the columns in which some stream has left the common unit or come back to it.
 
         Such a stream's older values in `history` are put into the unit that it has now.

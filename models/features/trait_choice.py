@@ -46,7 +46,8 @@ def chosen_traits(cells: Floats, is_text: Mask, traits: Singles, signs: Floats, 
             break
         chosen.append(best := best % len(columns))
         left = _given(left, np.array([best, best + len(columns)]))
-    return np.sort(columns[chosen] - own)
+    places: Ints = np.sort(columns[chosen] - own)
+    return places
 
 
 def _given(products: Floats, known: Ints) -> Floats:

@@ -130,7 +130,7 @@ class Memory:
         rows, labels, _ = predictions_of(len(streams))
         self.run(events, rows, streams, labels, None)
 
-    def copy(self) -> "Memory":
+    def copy(self) -> Memory:
         own = Memory(self._columns, writable(self.state()))
         own.has_rare_class = self.has_rare_class
         return own
@@ -152,7 +152,7 @@ class Memory:
                 self._survey()
                 self.run(events, rows[end:], streams[end:], labels[end:], chances)
 
-    def take_entities(self, other: "Memory", columns: Ints) -> None:
+    def take_entities(self, other: Memory, columns: Ints) -> None:
         """Add those of the fields that both remember. `columns` holds the other's number for each of ours, or -1."""
         rows = merged_rows(self._table.state()["rows"], self._plan, other._table.state()["rows"], other._plan, columns)
         self._table = table.Table({"rows": rows, "hand": 0, "orphans": 0})

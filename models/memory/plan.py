@@ -78,7 +78,7 @@ class Plan:
     def add_traits(self, subjects: list[tuple[int, int]]) -> Ints:
         free = (self.subjects[:, 0] == NONE).nonzero()[0]
         places: Ints = np.concatenate((free, len(self.subjects) + np.arange(len(subjects))))[: len(subjects)]
-        self.subjects = grown(self.subjects, places.max() + 1)
+        self.subjects = grown(self.subjects, int(places.max()) + 1)
         self.subjects[places] = subjects
         return places
 

@@ -1,6 +1,6 @@
 """Carries what was learned for each class over to another list of classes."""
 
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from driftchain.models.arrays import Ints, renumbering
 from driftchain.models.online.turn import outputs_for
 
-_Array = TypeVar("_Array", bound=NDArray[Any])
 _TWO_CLASS_SIGNS = np.array([[-1.0, 1.0]])
 
 
@@ -33,19 +32,19 @@ class ClassChange:
         self._likest = np.abs(self._mix).argmax(axis=0)
         self.flips = np.where(self._mix[self._likest, np.arange(self.outputs)] < 0, -1, 1)
 
-    def means(self, array: _Array, axis: int, new: float = 0.0) -> _Array:
+    def means[Array: NDArray[Any]](self, array: Array, axis: int, new: float = 0.0) -> Array:
         """For values that change sign with the label."""
         mixed = np.tensordot(array, self._mix.astype(array.dtype), (axis, 0))
         mixed[..., self.is_new] = new
-        return cast(_Array, np.ascontiguousarray(np.moveaxis(mixed, -1, axis)))
+        return cast(Array, np.ascontiguousarray(np.moveaxis(mixed, -1, axis)))
 
-    def spreads(self, array: _Array, axis: int, new: NDArray[Any] | float = 0.0) -> _Array:
+    def spreads[Array: NDArray[Any]](self, array: Array, axis: int, new: NDArray[Any] | float = 0.0) -> Array:
         """For covariances and certainties, which do not."""
         picked = np.take(array, self._likest, axis)
         np.moveaxis(picked, axis, 0)[self.is_new] = new
-        return cast(_Array, picked)
+        return cast(Array, picked)
 
-    def weights_on_margin(self, weights: _Array, axis: int) -> _Array:
+    def weights_on_margin[Array: NDArray[Any]](self, weights: Array, axis: int) -> Array:
         """As `means`, but the last weight is on the slow margin. That changes sign itself, so its weight does not."""
         changed = self.means(weights, axis)
         changed[..., -1] = self.spreads(weights[..., -1], axis)

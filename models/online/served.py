@@ -40,11 +40,11 @@ class Served:
         self.inputs = np.zeros((count, outputs, inputs), np.float32)
         self.probabilities = np.zeros((count, classes))
 
-    def alone(self, row: int) -> "Served":
+    def alone(self, row: int) -> Served:
         """One row, which keeps none of the others in memory."""
         return self if len(self.streams) == 1 else self.only(np.array([row]))
 
-    def only(self, rows: Ints) -> "Served":
+    def only(self, rows: Ints) -> Served:
         """A copy of these rows."""
         own = Served.__new__(Served)
         own.complete_at = -1
@@ -52,12 +52,12 @@ class Served:
             setattr(own, name, getattr(self, name).take(rows, 0))
         return own
 
-    def take_answers(self, rows: Ints, other: "Served") -> None:
+    def take_answers(self, rows: Ints, other: Served) -> None:
         """From the other's first rows."""
         for name in "inputs", "known", "stamps", "probabilities":
             getattr(self, name)[rows] = getattr(other, name)[: len(rows)]
 
-    def take_answer(self, row: int, other: "Served") -> None:
+    def take_answer(self, row: int, other: Served) -> None:
         """From an earlier reading of the same event, when there may have been fewer columns, traits and classes."""
         self.inputs[row], self.known[row] = other.inputs[0], other.known[0]
         self.stamps[row], self.steps[row] = other.stamps[0], other.steps[0]

@@ -25,7 +25,7 @@ class Turn(msgspec.Struct, gc=False):
     inputs: Singles  # rows by outputs by the blend's inputs; a prediction writes them
     is_rest: bool = False  # the member is not being asked, so it may leave out what a return to work would undo
 
-    def only(self, kept: Mask) -> "Turn":
+    def only(self, kept: Mask) -> Turn:
         items = kept.nonzero()[0]
         return msgspec.structs.replace(
             self,

@@ -82,7 +82,7 @@ def boost(
         _fit_leaves(bins, columns[tree], cuts[tree], errors, bends, rate, nodes, values[tree], divisors[tree], odds)
         if gains is not None:
             gains[tried] += won
-    return Boosted(columns, cuts, values + np.log(start) / trees, divisors)
+    return Boosted(columns, cuts, values + (np.log(start) / trees).astype(np.float32), divisors)
 
 
 def _with_proven(tried: Ints, gains: Floats, random: np.random.Generator) -> Ints:

@@ -106,7 +106,7 @@ class Copies:
             theirs.close()
             while True:
                 requests.send_bytes(_answer(engine, _unpacked(requests.recv_bytes())))
-        except (EOFError, OSError):
+        except EOFError, OSError:
             os.nice(LEARNER_NICENESS)  # freeing its memory takes as long as many requests
 
 

@@ -349,7 +349,7 @@ def reset(
     state.reset(settings, start.value if start else None, dry_run)
 
 
-def _settings(config: Path | None, **flags: Any) -> "Settings":
+def _settings(config: Path | None, **flags: Any) -> Settings:
     from driftchain.service.config import load_settings
 
     return load_settings(config, **flags)
@@ -366,7 +366,7 @@ def _assigned(context: Context, of_topic: bool) -> dict[str, Any]:
     return {name: value for name, value in assigned.items() if is_of_topic(name, value) == of_topic}
 
 
-def _reading(context: Context) -> "Reading":
+def _reading(context: Context) -> Reading:
     """Gathers the flags that `send`, `backtest` and `check` share."""
     from driftchain.service.replay.source import Reading
 

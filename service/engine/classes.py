@@ -28,7 +28,7 @@ class Lessons(NamedTuple):
     shares: Floats | None  # items by classes: what each unmodelled class is given. None if there is no such class
     for_memory: Ints | None  # the labels that the entities' memory gets. None if those are all, and the same
 
-    def during(self, items: slice) -> "Lessons":
+    def during(self, items: slice) -> Lessons:
         shares = None if self.shares is None else self.shares[items]
         return Lessons(self.labels[items], shares, None if self.for_memory is None else self.for_memory[items])
 

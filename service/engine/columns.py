@@ -37,7 +37,7 @@ class Encoded(NamedTuple):
     compared: Floats  # each row's probability from another model, or NaN
     words: Singles
 
-    def only(self, rows: Ints) -> "Encoded":
+    def only(self, rows: Ints) -> Encoded:
         return Encoded._make(each[rows] for each in self)
 
 

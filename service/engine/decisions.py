@@ -112,7 +112,7 @@ class Decisions:
         order = np.lexsort((-np.abs(sizes), flagged[events] & (sizes < 0), events))
         order = order[sizes[order] != 0]
         order = order[np.arange(len(order)) - events[order].searchsorted(events[order]) < self._config.reasons]
-        listed = list(map(Reason, map(names.__getitem__, causes[order].tolist()), sizes[order].tolist()))
+        listed = list(map(Reason, map(names.__getitem__, causes[order].tolist()), sizes[order].tolist(), strict=True))
         return [
             listed[start:end] for start, end in pairwise(events[order].searchsorted(range(len(towards) + 1)).tolist())
         ]

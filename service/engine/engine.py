@@ -264,7 +264,7 @@ class Engine:
             self.peers.spokesman.catch_up(0, [], step, self.own_counts["events"])
         return ends_of_replaced(alarms, self.open_alarms, step, now)
 
-    def take_waiting_from(self, other: "Engine") -> None:
+    def take_waiting_from(self, other: Engine) -> None:
         """Put the other's waiting events in place of this one's, and take over its shelf. The other is spent."""
         waiting, meanings, self.shelf = other.waiting_state(False), other.model.meanings(), other.shelf
         if len(self.classes) < 2:  # or all that is known of their delays would be lost

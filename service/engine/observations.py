@@ -49,7 +49,7 @@ class Answered:
         np.int64
     ]  # since the event before: the labels that found their event, and those that did not
 
-    def part(self, start: int, stop: int) -> "Answered":
+    def part(self, start: int, stop: int) -> Answered:
         own: dict[str, Any] = {
             name: each[start:stop] for name, each in vars(self).items() if isinstance(each, np.ndarray)
         }
@@ -97,11 +97,11 @@ class Scored:
     stream_names: Sequence[str | None]  # by slot
     arrival: Arrival = "even"
 
-    def only(self, kept: NDArray[np.bool_]) -> "Scored":
+    def only(self, kept: NDArray[np.bool_]) -> Scored:
         own: dict[str, Any] = {name: each[kept] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         return replace(self, dates=Dates._make(each[kept] for each in self.dates), **own)
 
-    def taken_back(self) -> "Scored":
+    def taken_back(self) -> Scored:
         """The labels that these replace."""
         own = self.only(self.replaced >= 0)
         return replace(own, labels=own.replaced)

@@ -21,7 +21,7 @@ class Output:
     refusals: list[tuple[int, Refusal]]
     faults: list[str] = field(default_factory=list)  # failures of our own that were contained, for the log
 
-    def placed_at(self, positions: Ints) -> "Output":
+    def placed_at(self, positions: Ints) -> Output:
         """As part of a larger batch, in which this one's records stand at these positions."""
         predictions = replace(self.predictions, positions=positions[self.predictions.positions])
         refusals = [(int(positions[position]), refusal) for position, refusal in self.refusals]

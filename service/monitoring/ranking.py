@@ -78,7 +78,7 @@ class Ranking:
             self._counts[:] = np.diff(np.minimum(np.maximum.accumulate(totals, 2), totals[..., -1:]).clip(0), prepend=0)
             self._sums[:] = self._sums.clip(0)
 
-    def reach_back(self, earlier: "Ranking", least: float) -> None:
+    def reach_back(self, earlier: Ranking, least: float) -> None:
         """Take as much of the earlier counts as gives this many of each side, and leave those empty."""
         earlier.turn_to(self.positive)
         self.settle()

@@ -98,8 +98,8 @@ class RareWatch:
             outcome = "settled"
         else:
             return None
-        evidence, first = {"labels": int(watch.episode_labels), **self._figures(lately)}, self._windows[-2]
-        first = first if first[POSITIVES] else lately
+        evidence = {"labels": int(watch.episode_labels), **self._figures(lately)}
+        first = self._windows[-2] if self._windows[-2][POSITIVES] else lately
         until = Moment(float(first[TIMES] / first[POSITIVES]), round(first[SERIALS] / first[POSITIVES]))
         watch.alarmed, watch.episode_labels, watch.heeds_from, self._windows = 0, 0, until.serial, []
         if outcome == "settled":

@@ -29,7 +29,7 @@ def is_backfill(intake: Intake, config: ModelConfig) -> bool:
 
 
 class LabelsFirst:
-    def __init__(self, config: ModelConfig, engine: "Engine", registry: Registry | None = None) -> None:
+    def __init__(self, config: ModelConfig, engine: Engine, registry: Registry | None = None) -> None:
         self._config, self._engine = config, engine
         self._decoders = {
             name: Decoder(name, topic, registry) for name, topic in config.topics.items() if topic.role != "labels"

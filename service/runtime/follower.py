@@ -42,7 +42,7 @@ class Follower:
     @classmethod
     def restored(
         cls, cluster: Cluster, shard: Shard, folder: Path | None, on_damage: Callable[[str], None]
-    ) -> "Follower | None":
+    ) -> Follower | None:
         """None while the shard has no state."""
         state = StateLog(cluster, shard)
         if not (stored := state.read(fenced=False)).snapshots:
@@ -60,7 +60,7 @@ class Follower:
         return follower
 
     @classmethod
-    def of_former_owner(cls, cluster: Cluster, shard: Shard, state: StateLog, replay: Replay) -> "Follower":
+    def of_former_owner(cls, cluster: Cluster, shard: Shard, state: StateLog, replay: Replay) -> Follower:
         """It reads the whole topic, since a successor may have been writing for some time."""
         state.waiting.start_page_again()
         follower = cls(cluster, shard, state.waiting, cluster.offsets([state.partition], "first")[state.partition])

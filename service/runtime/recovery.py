@@ -26,14 +26,14 @@ class Recovered(NamedTuple):
     snapshot: Whole
     pages: list[PageId]  # that the snapshot names
 
-    def has_lost_pages(self, waiting: "WaitingLog") -> bool:
+    def has_lost_pages(self, waiting: WaitingLog) -> bool:
         """As when the topic was deleted. The newest that it should have tell."""
         unwritten = waiting.unwritten
         written = [page for page in self.replay.engine.pages if page.name not in unwritten]
         return not all(map(waiting.has, {*self.pages[-1:], *written[-1:]}))
 
 
-def recover(stored: "Stored", shelf: Shelf, waiting: "WaitingLog", on_damage: Callable[[str], None]) -> Recovered:
+def recover(stored: Stored, shelf: Shelf, waiting: WaitingLog, on_damage: Callable[[str], None]) -> Recovered:
     """The engine as the last committed transaction left it, from the newest snapshot that leads there."""
     fault = "no snapshot is left in its state topic"
     for snapshot in reversed(stored.snapshots):
@@ -56,7 +56,7 @@ def recover(stored: "Stored", shelf: Shelf, waiting: "WaitingLog", on_damage: Ca
     raise Damaged(f"the model's state is damaged ({fault}); {WAYS_OUT}")
 
 
-def last_mark(stored: "Stored") -> Mark | None:
+def last_mark(stored: Stored) -> Mark | None:
     """Where the model stands, which may be known even when its engine cannot be recovered."""
     try:
         return read_entry(stored.entries.get(stored.latest) or b"").mark
@@ -64,7 +64,7 @@ def last_mark(stored: "Stored") -> Mark | None:
         return None
 
 
-def _caught_up(replay: Replay, snapshot: Whole, stored: "Stored", waiting: "WaitingLog") -> Replay:
+def _caught_up(replay: Replay, snapshot: Whole, stored: Stored, waiting: WaitingLog) -> Replay:
     def through_the_journal(replay: Replay) -> Replay:
         for number in range(replay.mark.sequence + 1, stored.latest + 1):
             replay.take(number, stored.entries.get(number))
@@ -74,7 +74,7 @@ def _caught_up(replay: Replay, snapshot: Whole, stored: "Stored", waiting: "Wait
     mark = replay.mark
     try:
         return through_the_journal(replay)
-    except (UserError, Unavailable):
+    except UserError, Unavailable:
         raise
     except Exception:
         # These events passed once, perhaps under another version. They have their answers, so the rest can go on.

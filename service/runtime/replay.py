@@ -53,7 +53,7 @@ class Replay:
             self._process_batches()
             self.tally = Tally()
 
-    def catch_up(self, waiting: "WaitingLog") -> None:
+    def catch_up(self, waiting: WaitingLog) -> None:
         """Afterwards that log has only the engine's pages to write which Kafka is not known to have."""
         self._process_batches()
         self.engine.store.find_pages_at(self._archived)

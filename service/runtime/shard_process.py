@@ -82,7 +82,7 @@ class ShardProcess:
         while not self.ending:
             try:
                 self.status = self._orders.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 code = os.waitstatus_to_exitcode(os.waitpid(self._id, 0)[1])
                 self.ending = f"was killed by signal {-code}" if code < 0 else f"ended with code {code}"
             with self._change:

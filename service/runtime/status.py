@@ -40,7 +40,7 @@ class Durations:
         self.counts += np.bincount(np.searchsorted(self.bounds, values), minlength=len(self.counts))
         self.total += float(values.sum())
 
-    def __add__(self, other: "Durations") -> "Durations":
+    def __add__(self, other: Durations) -> Durations:
         both = Durations()
         both.counts, both.total = self.counts + other.counts, self.total + other.total
         return both
@@ -84,7 +84,7 @@ class ModelStatus:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, lock=threading.Lock(), changed=threading.Event())
 
-    def copy(self) -> "ModelStatus":
+    def copy(self) -> ModelStatus:
         with self.lock:
             own = copy.copy(self)
             for name in _ADDED:
@@ -127,7 +127,7 @@ class ModelStatus:
                 self.input_faults, self.expected = [], None
                 self.latest_step = self.last_commit_time = self.snapshot_bytes = None
 
-    def restored(self, engine: "Engine", seconds: float) -> None:
+    def restored(self, engine: Engine, seconds: float) -> None:
         """The engine is ready, whether new or rebuilt from its snapshot and journal."""
         with self._changing():
             self.phase = "running"
@@ -136,7 +136,7 @@ class ModelStatus:
 
     def committed(
         self,
-        engine: "Engine",
+        engine: Engine,
         *,
         seconds: float,
         drift: Sequence[Mapping[str, Any]] = (),
@@ -183,7 +183,7 @@ class ModelStatus:
         if is_news:
             self.changed.set()
 
-    def _read(self, engine: "Engine") -> None:
+    def _read(self, engine: Engine) -> None:
         self._engine_counts = dict(engine.counts)
         self.gauges, self.event_time = engine.gauges_of_model(), engine.now.time
         self.latest_step, self.open_alarms, self.input_faults, self.expected, self.feature_shift = engine.outlook

@@ -78,7 +78,7 @@ class Worker:
         source: Source,
         sink: Sink,
         formats: Formats | None = None,
-        correspondent: "Correspondent | None" = None,
+        correspondent: Correspondent | None = None,
     ) -> None:
         self._name, self._config, self._engine, self._status = name, config, engine, status
         self._source, self._sink, self._correspondent, self._about = source, sink, correspondent, status.shard.about

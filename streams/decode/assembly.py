@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from driftchain.streams.labels import class_key
 from driftchain.streams.spelling import plain
 
 _NA_NOTICE = 'the label NA is read as no label; if it is a class, set no_label to "", and otherwise to "NA"'
-T = TypeVar("T")
 Refusals = dict[int, Refusal]  # by row
 
 
@@ -95,7 +94,7 @@ def without(batch: Batch, refusals: Refusals) -> tuple[Batch, Ints]:
     return batch[rows] if refusals else batch, rows
 
 
-def _each(column: Coded[Any], read: Callable[[Any], T], refusals: Refusals) -> list[T | None]:
+def _each[T](column: Coded[Any], read: Callable[[Any], T], refusals: Refusals) -> list[T | None]:
     """Read each distinct value. One that is refused takes its rows with it."""
     values: list[T | None] = []
     refused = {}

@@ -181,7 +181,11 @@ class Decoder:
         def whole(each: Parsed, own: Any) -> _WithMore:
             return _WithMore(each, key, kept_from(own, names, holder) if names else None)
 
-        return list(map(whole, parsed, document or repeat(None))) if type(parsed) is list else whole(parsed, document)
+        return (
+            list(map(whole, parsed, document or repeat(None), strict=False))
+            if type(parsed) is list
+            else whole(parsed, document)
+        )
 
     def _assembled(self, fields: Fields, rows: Ints, field_maps: Sequence[FieldMap | None] = ()) -> Decoded:
         cells = fields.cells.with_texts_read(self._texts.__getitem__)

@@ -114,7 +114,7 @@ def inner_json(text: str) -> Any:
     """The object or array that a text holds, or else the text."""
     try:
         return _decode(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
 
 

@@ -37,7 +37,7 @@ def payload_of(value: bytes) -> tuple[Any, Meaning] | None:
     try:
         wrapped = _decode_connect(value)
         meaning = _connect_meaning(bytes(wrapped.schema))
-    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+    except ValueError, RecursionError, LookupError, TypeError, AttributeError:
         return None
     return None if meaning is None else (meaning.applied(wrapped.payload), meaning)
 

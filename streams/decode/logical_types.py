@@ -42,7 +42,7 @@ class Meaning:
 
     convert: Callable[[Any], Any] | None = None
     default: Any = None
-    fields: dict[str, "Meaning"] = field(default_factory=dict)
+    fields: dict[str, Meaning] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.convert or self.fields) or self.default is not None
@@ -58,7 +58,7 @@ class Meaning:
         elif self.convert and value is not None:
             try:
                 return self.convert(value)
-            except (OverflowError, TypeError, ValueError):
+            except OverflowError, TypeError, ValueError:
                 return None
         return value
 
@@ -100,5 +100,5 @@ def scaled_decimal(value: Mapping[Any, Any]) -> float | None:
         return (
             _decimal(scale, digits) if type(scale) is int and isinstance(digits, str) and not digits.isdigit() else None
         )
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         return None

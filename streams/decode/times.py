@@ -104,7 +104,7 @@ def _read_text(text: str, time_format: str | None) -> float | None:
         if _NUMBER.fullmatch(text):
             return _in_range(_read_number(float(text.replace(",", ".")), time_format), text)
         return _in_range(_seconds(_read_date(text, time_format)), text)
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         raise _unreadable(text) from None
 
 

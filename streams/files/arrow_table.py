@@ -88,7 +88,7 @@ def _simple(column: Any) -> Any:
         return _through_python(column)
     try:
         return column.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return _through_python(column)
 
 

@@ -19,7 +19,7 @@ class Rows(NamedTuple):
     lines: Ints
     ragged: dict[int, int]  # by line, the cells of each row that could not be brought to the header's width
 
-    def only(self, rows: Ints) -> "Rows":
+    def only(self, rows: Ints) -> Rows:
         return Rows(self.table.take(to_arrow(rows)), self.lines[rows], self.ragged)
 
     def cells(self, start: int, count: int) -> list[list[str]]:

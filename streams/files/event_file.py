@@ -92,7 +92,7 @@ class EventFile:
                 yield from self._numbered(self._open(stack))
         except Refused as refused:
             raise UserError(f"{self.name}: {refused}") from None
-        except (EOFError, zlib.error, gzip.BadGzipFile):
+        except EOFError, zlib.error, gzip.BadGzipFile:
             raise UserError(f"{self.name}: the gzip data is cut off or damaged") from None
         except OSError as error:
             raise UserError(f"cannot read {self.name}: {error.strerror or error}") from None

@@ -66,5 +66,5 @@ def _column(values: Any) -> Any:
         values = values.dt.to_timestamp() if kind == "PeriodDtype" else values.sparse.to_dense()
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # its values are of several types
+    except pa.ArrowException, OverflowError, TypeError:  # its values are of several types
         return pa.array(list(map(as_text, values.astype(object).where(values.notna(), None))), pa.string())

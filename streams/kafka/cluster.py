@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from kafka import KafkaAdminClient, OffsetSpec, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetTimestamp
@@ -23,7 +23,6 @@ _REFUSALS = (
     *(errors.InvalidConfigurationError, errors.InvalidRequestError),
 )
 
-Answer = TypeVar("Answer")
 
 Place = Literal["first", "committed end", "end"] | int  # or a timestamp
 
@@ -160,7 +159,7 @@ class Cluster:
             self._admin = connect(KafkaAdminClient, self.settings)
         return self._admin
 
-    def _ask(self, task: str, question: Callable[[Any], Answer]) -> Answer:
+    def _ask[Answer](self, task: str, question: Callable[[Any], Answer]) -> Answer:
         """A failure that Kafka calls passing is tried again, with a new client: the old one holds on to stale news."""
         started, pause, has_warned = time.monotonic(), 0.05, False
         while True:

@@ -144,7 +144,7 @@ def knock(settings: KafkaSettings) -> None:
             raise UserError(
                 f"the certificate of {address} is not trusted: {error.verify_message}; see ssl_cafile"
             ) from None
-        except (ssl.SSLError, ConnectionResetError):
+        except ssl.SSLError, ConnectionResetError:
             faults.append(f"{address} broke off the TLS handshake (is security_protocol right?)")
         except (OSError, UnicodeError) as error:
             faults.append(f"{address}: {getattr(error, 'strerror', None) or error}")

@@ -38,7 +38,7 @@ class _Reply(msgspec.Struct, rename="camel"):
     references: list[_Reference] | None = None
 
 
-def registry_of(settings: KafkaSettings) -> "Registry | None":
+def registry_of(settings: KafkaSettings) -> Registry | None:
     return Registry(settings) if settings.schema_registry else None
 
 

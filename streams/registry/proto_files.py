@@ -93,7 +93,7 @@ def _compiled(texts: dict[str, str], known: dict[str, Any]) -> Any:
             if done.returncode == 2:
                 raise ValueError(done.stderr.strip().splitlines()[0])
             return FileDescriptorSet.FromString(made.read_bytes()).file
-    except (FileExistsError, IsADirectoryError, NotADirectoryError):
+    except FileExistsError, IsADirectoryError, NotADirectoryError:
         raise ValueError("the names of its references clash") from None
     except (OSError, subprocess.TimeoutExpired) as error:
         raise RegistryError(f"a Protobuf schema to compile, which needs a temporary folder: {error}") from None

@@ -22,7 +22,7 @@ class Samples(NamedTuple):
         """All that a feature map reads."""
         return self[:-1]
 
-    def only(self, kept: NDArray[np.bool_]) -> "Samples":
+    def only(self, kept: NDArray[np.bool_]) -> Samples:
         return Samples(*(part.compress(kept, 0) for part in self))
 
 
@@ -86,7 +86,7 @@ class StepBuffer:
         # Columns that are empty so far may or may not have been seen yet, depending on how the input was cut.
         filled = 1
         if width * MAX_ROWS > MAX_CELLS:
-            filled += np.flatnonzero(~np.isnan(step.cells).all(axis=0)).max(initial=0)
+            filled += int(np.flatnonzero(~np.isnan(step.cells).all(axis=0)).max(initial=0))
         while self._closed_rows - len(self._closed[0].labels) >= min(MAX_ROWS, MAX_CELLS // filled):
             self._closed_rows -= len(self._closed.pop(0).labels)
         return step

@@ -24,7 +24,7 @@ class Keys(msgspec.Struct):
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, rows: Ints | slice) -> "Keys":
+    def __getitem__(self, rows: Ints | slice) -> Keys:
         return Keys(self.ids[rows], self.streams[rows])
 
 
@@ -35,7 +35,7 @@ class Offers(msgspec.Struct):
     states_time: Mask
     is_again: bool = False  # so the event's shard may have taken them since, and later ones too
 
-    def __getitem__(self, rows: Ints) -> "Offers":
+    def __getitem__(self, rows: Ints) -> Offers:
         return Offers(self.keys[rows], self.labels[rows], self.times[rows], self.states_time[rows], self.is_again)
 
 

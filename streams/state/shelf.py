@@ -133,7 +133,7 @@ class Shelf:
                 self._files[name] = os.open(self._path(name), os.O_RDONLY)
             files = list(map(self._files.__getitem__, names))
             read_ahead(files, starts, sizes)
-            return list(map(os.pread, files, sizes, starts))
+            return list(map(os.pread, files, sizes, starts, strict=False))
         except OSError:
             if len(names) == 1 or not self._sizes:
                 return [b""] * len(names)

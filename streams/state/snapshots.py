@@ -8,7 +8,7 @@ In the tree an array is its type, its shape and where its bytes start. A negativ
 import math
 import struct
 from collections.abc import Iterator
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import crc32c
 import lz4.frame  # type: ignore[import-untyped]
@@ -23,8 +23,6 @@ FORMAT = 2
 _MAGIC = b"driftchain"
 _CHECKSUM, _VERSION, _LENGTH = struct.Struct(">I"), struct.Struct(">H"), struct.Struct(">Q")
 _ARRAY = 1
-
-Content = TypeVar("Content")
 
 
 class Damaged(UserError):
@@ -131,7 +129,7 @@ def format_of(sealed: bytes) -> int:
     return int(version)
 
 
-def unseal(sealed: bytes, kind: type[Content]) -> Content:
+def unseal[Content](sealed: bytes, kind: type[Content]) -> Content:
     format_of(sealed)
     body = memoryview(lz4.frame.decompress(memoryview(sealed)[len(_MAGIC) + _CHECKSUM.size + _VERSION.size :]))
     tree_end = _LENGTH.size + _LENGTH.unpack_from(body)[0]

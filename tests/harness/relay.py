@@ -20,7 +20,7 @@ class Request(NamedTuple):
     kind: str  # as Kafka's protocol guide spells it
     client: str
     frame: bytes
-    link: "Link"
+    link: Link
 
 
 # Sees each request, and returns True if it has dealt with it. Otherwise the request goes on to the broker.

@@ -40,7 +40,7 @@ def test_the_regression_agrees_with_scikit_learn(start):
     random = np.random.default_rng(0)
     terms, weights = random.normal(size=(4000, 4)).astype(np.float32), random.uniform(1, 9, 4000).astype(np.float32)
     terms[:, 0], is_positive = 1, random.logistic(size=4000) + 2 * terms[:, 1] > 6
-    peer = LogisticRegression(C=1 / 30, tol=1e-8).fit(terms[:, 1:], is_positive, weights)
+    peer = LogisticRegression(alpha=30, tol=1e-8).fit(terms[:, 1:], is_positive, weights)
     np.testing.assert_allclose(
         fit_logistic(terms, is_positive, weights, 30.0, start), [*peer.intercept_, *peer.coef_[0]], atol=0.02
     )

@@ -93,6 +93,13 @@ def test_batches_give_what_single_rows_do():
     assert many.predict_many(frame[400:420], streams[400:420]).tolist() == expected.idxmax(axis=1).tolist()
 
 
+def test_it_takes_frames_in_a_pipeline():
+    frame, labels = pd.DataFrame([x for x, _, _ in ROWS[:200]]), pd.Series(DATA.y[:200] > 0)
+    pipeline, alone = compose.Select("a", "b") | DriftChainClassifier(), DriftChainClassifier()
+    pipeline.learn_many(frame, labels), alone.learn_many(frame[["a", "b"]], labels)
+    pd.testing.assert_frame_equal(pipeline.predict_proba_many(frame), alone.predict_proba_many(frame[["a", "b"]]))
+
+
 def test_a_row_of_a_mixed_frame_is_the_same_event_as_its_dict():
     columns = {
         "b": [0.5, np.nan, 2.0],

@@ -25,7 +25,7 @@ class Regression(NamedTuple):
     gains: Singles
     coefficients: Singles  # outputs by the intercept and the terms
 
-    def only(self, terms: Mask) -> "Regression":
+    def only(self, terms: Mask) -> Regression:
         return Regression(
             self.sources[terms],
             self.centres[terms],
@@ -33,7 +33,7 @@ class Regression(NamedTuple):
             self.coefficients.compress(np.append(True, terms), 1),
         )
 
-    def after(self, change: ClassChange) -> "Regression":
+    def after(self, change: ClassChange) -> Regression:
         if not len(self.coefficients):
             return self
         coefficients = change.means(self.coefficients, 0)

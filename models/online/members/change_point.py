@@ -19,6 +19,6 @@ def fall_in(scores: Singles) -> int | None:
     split, fall = before[best := (falls * np.sqrt(shares)).argmax()], falls[best]
     rest = np.concatenate([part - part.mean() for part in (centred[:split], centred[split:])])
     variance = rest @ rest / len(rest) + 1e-9
-    likeness = min(max(rest[1:] @ rest[:-1] / len(rest) / variance, 0.0), 0.9)
+    likeness = min(max(float(rest[1:] @ rest[:-1] / len(rest) / variance), 0.0), 0.9)
     is_clear = fall * np.sqrt(shares[best]) > LEAST_T * np.sqrt(variance * (1 + likeness) / (1 - likeness))
     return int(split) if is_clear and fall > LEAST_FALL * np.sqrt(variance) else None

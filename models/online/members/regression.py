@@ -77,7 +77,7 @@ class Regression(Member):
     def _start(self, feature_map: FeatureMap, outputs: int) -> None:
         whitening = feature_map.expansion.whitening
         lengths = np.linalg.norm(whitening, axis=1, keepdims=True)
-        self._directions = whitening / np.maximum(lengths, np.float32(1e-6))
+        self._directions = (whitening / np.maximum(lengths, 1e-6)).astype(np.float32)
         self._prior = np.diag([*[WEIGHT_VARIANCE] * len(whitening), BIAS_VARIANCE])
         self._means, self._covariances = np.zeros((outputs, len(self._prior))), np.tile(self._prior, (outputs, 1, 1))
         self._labels = 0

@@ -48,7 +48,7 @@ class SlowChain(Member):
 
     def restore(self, saved: Saved) -> None:
         self._penalty, self._undrifted = saved["penalty"], saved["undrifted"]
-        self._take_links(list(map(Link, saved["means"], saved["precisions"])))
+        self._take_links(list(map(Link, saved["means"], saved["precisions"], strict=True)))
 
     def run(self, turn: Turn, column: int) -> None:
         _run(turn.rows, turn.places, turn.labels, turn.features.wide, self.weights, turn.margins, turn.inputs, column)
@@ -56,7 +56,7 @@ class SlowChain(Member):
     def change_classes(self, change: ClassChange) -> None:
         saved = self.state()
         precisions = change.spreads(saved["precisions"], 0, np.eye(self._basis.shape[1]))
-        self._take_links(list(map(Link, change.means(saved["means"], 0), precisions)))
+        self._take_links(list(map(Link, change.means(saved["means"], 0), precisions, strict=True)))
 
     def rebuild(self, refit: Refit) -> None:
         self._start(refit.feature_map.basis, outputs_for(refit.classes))

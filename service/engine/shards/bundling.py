@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from msgspec.structs import astuple
@@ -10,10 +10,8 @@ from msgspec.structs import astuple
 from driftchain.streams.batch import Coded
 from driftchain.streams.state.letters import Keys, Offers, SharedLessons
 
-Part = TypeVar("Part", Keys, Offers, SharedLessons)
 
-
-def bundled(parts: Iterable[Part]) -> list[Part]:
+def bundled[Part: (Keys, Offers, SharedLessons)](parts: Iterable[Part]) -> list[Part]:
     """Neighbours that differ only in their rows become one."""
     return [_stacked(list(run)) for _, run in groupby(parts, _all_but_rows)]
 

@@ -26,7 +26,7 @@ class Peers:
         self.spokesman = None if self.place.number else spokesman.Spokesman(saved["spokesman"])
 
     @classmethod
-    def new(cls, place: Place, inherited: Mapping[str, int], before: "Peers | None") -> "Peers":
+    def new(cls, place: Place, inherited: Mapping[str, int], before: Peers | None) -> Peers:
         unknown, voice = [-math.inf] * place.shards, before.state()["spokesman"] if before else None
         fields = [place.number, place.shards, place.generation]
         return cls(Saved(place=fields, heard=unknown, echoes=unknown, inherited=dict(inherited), spokesman=voice))

@@ -35,7 +35,7 @@ class ServedRows(Served):
         self.probabilities, self.shares = grown(self.probabilities, 0, classes), grown(self.shares, 0, classes)
 
     @classmethod
-    def blank(cls, like: "ServedRows", count: int) -> "ServedRows":
+    def blank(cls, like: ServedRows, count: int) -> ServedRows:
         """So many rows of events that had no answer."""
         own = cls(*like.inputs.shape[1:])
         for name in _ARRAYS:
@@ -49,7 +49,7 @@ class ServedRows(Served):
         self._store_words(rows, encoded.words)
         self.probabilities[rows] = self.inputs[rows] = self.known[rows] = self.stamps[rows] = self.flagged[rows] = 0
 
-    def take_rows(self, rows: Ints, other: "ServedRows") -> None:
+    def take_rows(self, rows: Ints, other: ServedRows) -> None:
         """All of the other's, which may have fewer columns, traits and classes."""
         self.make_room(0, other.cells.shape[1], other.probabilities.shape[1], other.traits.shape[1])
         other.make_room(0, self.cells.shape[1], self.probabilities.shape[1], self.traits.shape[1])

@@ -46,7 +46,7 @@ class Spellings:
             self._enter(label, number := self._free.pop())
         return number
 
-    def only(self, used: Mask, classes: Sequence[Label]) -> "Spellings":
+    def only(self, used: Mask, classes: Sequence[Label]) -> Spellings:
         return Spellings(classes, [label if used[number] else None for number, label in enumerate(self.labels)])
 
     def classes_of(self, spellings: Ints) -> Ints:

@@ -149,7 +149,7 @@ class Store:
         firsts = np.flatnonzero((np.diff(starts, prepend=-1) != kind.itemsize) | (np.diff(names, prepend=-1) != 0))
         sizes = (np.diff(firsts, append=len(starts)) * kind.itemsize).tolist()
         spans = self._shelf.read(names[firsts].tolist(), starts[firsts].tolist(), sizes)
-        table = np.frombuffer(bytearray().join(map(bytes.ljust, spans, sizes)), kind)
+        table = np.frombuffer(bytearray().join(map(bytes.ljust, spans, sizes, strict=False)), kind)
         for serial in np.unique(entries["page"][~pages.are_sound(table, entries["number"])]).tolist():
             page, own = self._pages[serial], entries["page"] == serial
             table[own] = np.frombuffer(self._shelf.fetch_again(page.id), kind, offset=page.rows_start)[
@@ -176,7 +176,7 @@ class Store:
         self._changes.forget_until(min((page.shape.version for page in self._pages.values()), default=shape.version))
         self._shelf.hold("store", self.page_ids)
 
-    def empty_successor(self) -> "Store":
+    def empty_successor(self) -> Store:
         """On the same shelf, which lets this one's pages go unless somebody else holds them."""
         successor = Store(self._shelf, self.served.inputs.shape[1], self._input_names)
         successor._serial = self._serial
