@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -135,10 +135,11 @@ class Columns:
         count = len(cells.ends)
         if len(cells.texts) > _MANY_TEXTS and len(cells.texts) > (cells.ends - cells.starts).sum():
             cells = cells.with_own_texts()  # it is a slice of a far larger batch
-        out: list[Any] = [np.empty((count, len(self.names))), *np.empty((3, count), np.int64), np.empty(count)]
+        counts = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
+        out = np.empty((count, len(self.names))), *counts, np.empty(count)
         texts = np.array(list(map(checksum, cells.texts)), np.float64)
         _encode(cells.starts, cells.ends, cells.fields, cells.values, cells.is_text, texts, places, seen, now, *out)
-        return Encoded._make((*out, words_of(cells, places[:, _ROLE] == _ID)))
+        return Encoded(*out, words_of(cells, self._ids_among(cells.names)))
 
     def _places(self, names: list[str]) -> Ints:
         if names != self._last_names:
@@ -147,7 +148,12 @@ class Columns:
                 (checksum(name), find(f"n{name}", -1), find(f"t{name}", -1), 0, 0, self._role(name)) for name in names
             ]
             self._last_names, self._last_places = names, np.array(places, np.int64).reshape(-1, _ROLE + 1)
+            self._last_ids: Mask = self._last_places[:, _ROLE] == _ID
         return self._last_places
+
+    def _ids_among(self, names: list[str]) -> Mask:
+        self._places(names)
+        return self._last_ids
 
     def _role(self, name: str) -> int:
         if parent := list_of(name):

@@ -19,7 +19,7 @@ from driftchain.models.online.class_change import ClassChange
 from driftchain.models.online.member import Input, Member, Refit
 from driftchain.models.online.members import casebook
 from driftchain.models.online.members.case_regression import Regression, describe_case, fit_regression, no_regression
-from driftchain.models.online.members.casebook import MOST_CASES, STREAM, Casebook
+from driftchain.models.online.members.casebook import MOST_CASES, MOST_SOURCES, STREAM, Casebook
 from driftchain.models.online.thinning import RARE
 from driftchain.models.online.turn import Turn, outputs_for, sign_for, signs_for
 from driftchain.models.solvers.boosting import BINS, DEPTH, LEAVES, RIDGE, Bins, boost
@@ -65,6 +65,8 @@ class Forest(Member):
     least_use = 0.002
 
     def __init__(self, feature_map: FeatureMap, classes: int) -> None:
+        self._case, self._nodes = np.empty(MOST_SOURCES, np.float32), np.empty(GROVES * TREES, np.uint32)
+        self._terms = np.empty(1 + MOST_SOURCES + MOST_CATEGORIES, np.float32)
         self._start(classes)
 
     def state(self) -> Saved:
@@ -112,14 +114,12 @@ class Forest(Member):
     def run(self, turn: Turn, column: int) -> None:
         if not len(self._leaves):
             return
-        cases, case = self._cases, np.empty(len(self._gains), np.float32)
-        nodes = np.empty(0 if turn.is_rest else len(self._leaves), np.uint32)
-        terms = np.empty(self._regression.coefficients.shape[1], np.float32)
+        cases, nodes = self._cases, self._nodes[: 0 if turn.is_rest else len(self._leaves)]
         cases.make_room(len(turn.rows))
         cases.seen, cases.kept = _run(
             turn.rows, turn.streams, turn.labels, turn.cells, turn.traits, turn.inputs, column,
             self._sources, self._bounds, self._leaves, self._curvatures, *self._regression,
-            terms, case, nodes, *cases.arrays,
+            self._terms, self._case, nodes, *cases.arrays,
         )  # fmt: skip
 
     def change_classes(self, change: ClassChange) -> None:
@@ -311,7 +311,7 @@ def _run(
             describe_case(case, term_sources, centres, gains, terms)
         for c in range(len(coefficients) * (label < 0)):
             total = np.float32(0)
-            for j in range(len(terms)):
+            for j in range(coefficients.shape[1]):
                 total += coefficients[c, j] * terms[j]
             inputs[row, c, column + 1] = _as_input(total, outputs)
         for tree in range(0 if is_at_hand else len(nodes)):
@@ -337,6 +337,6 @@ def _run(
         if label >= 0:
             at, kept = kept % MOST_CASES, kept + 1
             kept_labels[at], kept_weights[at], kept_scores[at] = label, weight, served
-            for j in range(len(case)):
+            for j in range(len(sources)):
                 kept_values[at, j] = case[j]
     return seen, kept

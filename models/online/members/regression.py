@@ -68,6 +68,7 @@ class Regression(Member):
         scale = (0.5 if change.classes > 2 else 2.0) if change.crosses_two else 1.0
         self._means = change.means(self._means, 0) * scale
         self._covariances = change.spreads(self._covariances, 0, self._prior)
+        self._make_scratch()
 
     def rebuild(self, refit: Refit) -> None:
         self._start(refit.feature_map, outputs_for(refit.classes))
@@ -81,13 +82,16 @@ class Regression(Member):
         self._prior = np.diag([*[WEIGHT_VARIANCE] * len(whitening), BIAS_VARIANCE])
         self._means, self._covariances = np.zeros((outputs, len(self._prior))), np.tile(self._prior, (outputs, 1, 1))
         self._labels = 0
+        self._make_scratch()
+
+    def _make_scratch(self) -> None:
+        (outputs, size), scores = self._means.shape, self._directions.shape[1]
+        self._scratch = np.empty(scores, np.float32), np.empty(size), np.empty(size), np.empty(max(outputs, 2))
 
     def _take(self, rows: Ints, places: Ints, labels: Ints, scores: Singles, inputs: Singles, column: int) -> None:
-        outputs, size = self._means.shape
-        scratch = np.empty(scores.shape[1], np.float32), np.empty(size), np.empty(size), np.empty(max(outputs, 2))
         self._noise, self._labels = _run(
             rows, places, labels, scores, inputs, column, self._directions, self._means, self._covariances,
-            self._noise, self._labels, *scratch,
+            self._noise, self._labels, *self._scratch,
         )  # fmt: skip
 
 
