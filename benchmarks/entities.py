@@ -67,12 +67,15 @@ def main():
             spans.append(timed(lambda batch=batch: engine.process(batch))[1])
         count, held = engine.gauges()["entities"], resident_megabytes() - before
         sealing, pause = timed(lambda: begin_saving(engine, None))
+        engine.shelf.hold("snapshot", engine.pages)  # it only names them
         is_whole, peak = False, held
         while not is_whole:
             engine.process(cards.take())
             is_whole, seconds = timed(lambda sealing=sealing: sealing.advance(SEALED_AT_A_TIME))
             pause, peak = max(pause, seconds), max(peak, resident_megabytes() - before)
-        restored, seconds = timed(lambda sealing=sealing: load_engine(sealing.sealed)[0].gauges()["entities"])
+        restored, seconds = timed(
+            lambda sealing=sealing: load_engine(sealing.sealed, shelf=engine.shelf)[0].gauges()["entities"]
+        )
         assert restored == count
         figures = count, held, BATCH / np.mean(spans[-100:]), 1000 * pause, len(sealing.sealed) / 1e6, peak
         print_row(*(f"{figure:,.0f}" for figure in figures), f"{seconds:.1f}")
