@@ -170,6 +170,11 @@ def test_the_openapi_document_describes_the_real_responses(served):
     assert check.returncode == 0 and replica.metric("driftchain_api_requests_total", code="200")
 
 
+def test_learning_has_a_lower_priority_than_scoring(served):
+    server, learner, scorer = wait_for(lambda: len(family := served[1].family()) == 3 and family)
+    assert learner.nice() > scorer.nice() == server.nice()
+
+
 def test_it_answers_while_the_learner_stands_still_and_sheds_what_it_cannot_take(served):
     _, replica = served
     learner, scorer = wait_for(lambda: len(family := replica.family()) == 3 and family)[1:]

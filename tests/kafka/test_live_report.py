@@ -26,6 +26,7 @@ def events_in(page):
     return int(re.search(r"([\d,]+) events, from", page)[1].replace(",", ""))
 
 
+@pytest.mark.slow
 def test_each_event_counts_once_through_crashes_and_a_reset(deployment):
     with Run(deployment) as run:
         run.feed(events(range(1500)))

@@ -130,6 +130,7 @@ def imported(deployment, folder):
     state.import_state(deployment.settings, folder / "early.state")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replace", [rolled_back, pytest.param(imported, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "settings", [CHARGEBACKS, pytest.param({}, marks=pytest.mark.slow)], ids=["unlabelled_as", "default"]

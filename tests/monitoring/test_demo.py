@@ -36,6 +36,7 @@ def test_the_fleet_demo_alarms_once_for_each_drift_that_hurts(tmp_path):
     assert [(time[:5], where) for time, where in alarms[1:]] == [("01-04", "stream machine-07")]
 
 
+@pytest.mark.slow
 def test_metrics_move_during_the_demo_and_an_interrupt_still_gives_the_summary(tmp_path):
     flags = ["--seconds", "600", "--metrics-port", "0"]
     # A shell's background job ignores SIGINT, and its children would too.

@@ -67,6 +67,7 @@ def troubled_records(seed):
     return records
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [{"max_columns": 64}, {"label_wait": "5h", "unlabelled_as": "no", "max_columns": 24}]
 )

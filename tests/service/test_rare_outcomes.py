@@ -78,6 +78,7 @@ def test_a_rare_class_is_learned_again_soon_after_its_rule_changes():
     assert ours > 0.7 * best
 
 
+@pytest.mark.slow
 def test_no_answer_depends_on_a_later_event_or_label():
     whole, cut = records(), 25_000
     later = whole[cut:]
@@ -109,6 +110,7 @@ def test_an_events_own_label_does_not_reach_its_answer():
     np.testing.assert_array_equal(*(each.predictions.probabilities for each in answers))
 
 
+@pytest.mark.slow
 def test_neither_batches_nor_restores_nor_reasons_change_an_answer():
     model, pieces, ends = (
         engine(**DECIDING),
@@ -125,6 +127,7 @@ def test_neither_batches_nor_restores_nor_reasons_change_an_answer():
     assert ensemble["thinning"]["halvings"] and ensemble["members"]["forest"]["grown"] > 4
 
 
+@pytest.mark.slow
 def test_asking_gives_the_answer_that_the_event_would_get_and_changes_nothing():
     (model := engine(**DECIDING)).process(records()[:25_000])
     for record in (record for record in records()[25_000:25_040]):

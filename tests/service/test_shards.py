@@ -232,6 +232,7 @@ def test_an_entity_keeps_its_past_in_a_shard_that_has_other_slots_and_scales():
     assert [after[name] for name in own] == pytest.approx([expected[name] for name in own], rel=0.1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_follower_writes_the_same_pages_as_its_owner_whenever_it_was_restored(monkeypatch):
     monkeypatch.setattr(store, "ROWS_IN_MEMORY", 3000)
     monkeypatch.setattr(store, "SMALLEST_PAGE", 1)

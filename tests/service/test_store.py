@@ -59,6 +59,7 @@ def flip_a_bit(file, random):
     file.write_bytes(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
