@@ -170,14 +170,19 @@ def test_the_openapi_document_describes_the_real_responses(served):
     assert check.returncode == 0 and replica.metric("driftchain_api_requests_total", code="200")
 
 
+def processes_of(replica):
+    """Its server, its learner and one copy, once any older copy has ended."""
+    return wait_for(lambda: len(family := replica.family()) == 3 and family)
+
+
 def test_learning_has_a_lower_priority_than_scoring(served):
-    server, learner, scorer = wait_for(lambda: len(family := served[1].family()) == 3 and family)
+    server, learner, scorer = processes_of(served[1])
     assert learner.nice() > scorer.nice() == server.nice()
 
 
 def test_it_answers_while_the_learner_stands_still_and_sheds_what_it_cannot_take(served):
     _, replica = served
-    learner, scorer = wait_for(lambda: len(family := replica.family()) == 3 and family)[1:]
+    _, learner, scorer = processes_of(replica)
     learner.suspend()
     try:
         time.sleep(1.2)

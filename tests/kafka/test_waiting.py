@@ -131,10 +131,8 @@ def imported(deployment, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("replace", [rolled_back, pytest.param(imported, marks=pytest.mark.slow)])
-@pytest.mark.parametrize(
-    "settings", [CHARGEBACKS, pytest.param({}, marks=pytest.mark.slow)], ids=["unlabelled_as", "default"]
-)
+@pytest.mark.parametrize("replace", [rolled_back, imported])
+@pytest.mark.parametrize("settings", [CHARGEBACKS, {}], ids=["unlabelled_as", "default"])
 def test_after_a_rollback_or_an_import_every_chargeback_still_joins(deploy, replace, settings, tmp_path, capsys):
     """The rollback point is the empty model. The file's has seen other fields first, so its columns lie elsewhere."""
     deployment = deploy({"m": settings})

@@ -64,8 +64,8 @@ def flip_a_bit(file, random):
     "settings",
     [
         {"max_columns": 12, "max_streams": 4},
-        pytest.param({"label_wait": "5h", "unlabelled_as": "no", "max_columns": 24}, marks=pytest.mark.slow),
-        pytest.param({"label_wait": "30m", "max_waiting": 30, "entities": ["colour"]}, marks=pytest.mark.slow),
+        {"label_wait": "5h", "unlabelled_as": "no", "max_columns": 24},
+        {"label_wait": "30m", "max_waiting": 30, "entities": ["colour"]},
     ],
 )
 def test_neither_pages_nor_harm_to_the_disk_change_any_output(settings, small_windows, monkeypatch, tmp_path):
